@@ -1,0 +1,1 @@
+"""Finding, reading, checking, augmenting and batching data."""
