@@ -1,0 +1,168 @@
+"""The descriptors of a whole pool, stacked, with no room spent on absent classes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from semiseg.acquisition.summaries import summarise_predictions
+from semiseg.errors import UserError
+
+
+@dataclass(frozen=True, eq=False)
+class Confusion:
+    """CDAL's class confusion. `shares [N, C]` is each class's part of each image's predicted pixels.
+
+    `rows [R, C]` has one distribution for each positive share, by image and then by class.
+    """
+
+    shares: Tensor
+    rows: Tensor
+
+    @cached_property
+    def _starts(self) -> Tensor:
+        counts = self.shares.count_nonzero(1)
+        return counts.cumsum(0) - counts
+
+    def by_class(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """For each class, the positions in `images` that have it `[n]`, and their rows `[n, C]`."""
+        present = self.shares[images] > 0
+        row_numbers = self._starts[images, None] + present.cumsum(1) - 1
+        classes, positions = present.T.nonzero(as_tuple=True)
+        rows = self.rows.index_select(0, row_numbers[positions, classes])
+        counts = present.sum(0).tolist()
+        return list(zip(positions.split(counts), rows.split(counts), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """REVIVAL's nodes: `vectors [R, D]`, the image of each `[R]`, and label `histograms [R, C]`.
+
+    The histogram of a region with no mask is all zeros.
+    """
+
+    vectors: Tensor
+    images: Tensor
+    histograms: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Descriptors:
+    """What is known of `size` images, labelled ones included. Each strategy needs only some parts."""
+
+    size: int
+    embeddings: Tensor | None = None
+    confusion: Confusion | None = None
+    entropy: Tensor | None = None
+    margin: Tensor | None = None
+    regions: Regions | None = None
+
+    def __post_init__(self) -> None:
+        per_image = {"embeddings": self.embeddings, "entropy": self.entropy, "margin": self.margin}
+        per_image["shares"] = self.confusion.shares if self.confusion else None
+        for name, values in per_image.items():
+            if values is not None and len(values) != self.size:
+                raise UserError(f"Got {name} for {len(values)} of {self.size} images. Give one per image.")
+        per_row = {
+            "confusion": self.confusion.rows if self.confusion else None,
+            "regions": self.regions.vectors if self.regions else None,
+        }
+        for name, values in (per_image | per_row).items():
+            if values is not None and not values.sum().isfinite():
+                raise UserError(
+                    f"Found NaN or infinity in the pool's {name}. If they come from a checkpoint, "
+                    "its training has diverged: use an earlier one."
+                )
+
+    def __len__(self) -> int:
+        return self.size
+
+    def unlabeled(self, labeled: Sequence[int]) -> Tensor:
+        """The indices that are not in `labeled`, ascending."""
+        free = torch.ones(self.size, dtype=torch.bool)
+        free[list(labeled)] = False
+        return free.nonzero()[:, 0]
+
+    @classmethod
+    def stack(cls, images: Sequence[Mapping[str, Tensor]]) -> Self:
+        """Join the results of `describe`, with that of `embed` under "embedding". Either may be absent."""
+
+        def column(key: str) -> list[Tensor]:
+            values = [image[key] for image in images if key in image]
+            if 0 < len(values) < len(images):
+                raise UserError(f"Only {len(values)} of {len(images)} images have {key!r}. Give it for all.")
+            return values
+
+        def stacked(key: str) -> Tensor | None:
+            return torch.stack(values).float() if (values := column(key)) else None
+
+        confusion = regions = None
+        if (shares := stacked("shares")) is not None:
+            confusion = Confusion(shares, torch.cat(column("confusion")).float())
+            if vectors := column("regions"):
+                owners = torch.repeat_interleave(torch.tensor([len(each) for each in vectors]))
+                histograms = torch.zeros(len(owners), shares.shape[1])
+                masked = torch.tensor(["histograms" in image for image in images])
+                if masked.any():
+                    known = [image["histograms"] for image in images if "histograms" in image]
+                    histograms[masked[owners]] = torch.cat(known)
+                regions = Regions(torch.cat(vectors).float(), owners, histograms)
+        return cls(
+            len(images), stacked("embedding"), confusion, stacked("entropy"), stacked("margin"), regions
+        )
+
+    @classmethod
+    def from_embeddings(cls, embeddings: Any) -> Self:
+        """From an array `[N, E]` of any image features."""
+        embeddings = _floats(embeddings, "embeddings", "N, E")
+        return cls(len(embeddings), embeddings)
+
+    @classmethod
+    def from_confusion(cls, confusion: Any, shares: Any = None, embeddings: Any = None) -> Self:
+        """From an array `[N, C, C]` whose rows are distributions, or zeros for an absent class.
+
+        `shares [N, C]` is each class's part of the pixels; by default the present classes share equally.
+        """
+        confusion = _floats(confusion, "confusion", "N, C, C")
+        totals = confusion.sum(2)
+        present = totals != 0
+        rows = confusion[present]
+        if confusion.shape[1] != confusion.shape[2] or not _are_distributions(rows):
+            raise UserError("confusion must be [N, C, C], each row all zeros or a distribution (sum 1).")
+        if shares is None:
+            shares = present / present.sum(1, keepdim=True).clamp_min(1)
+        shares = _floats(shares, "shares", "N, C")
+        if not torch.equal(shares.sign(), present.to(shares)):
+            raise UserError("shares must be [N, C], positive where confusion has a row and zero elsewhere.")
+        if embeddings is not None:
+            embeddings = _floats(embeddings, "embeddings", "N, E")
+        return cls(len(confusion), embeddings, Confusion(shares, rows))
+
+    @classmethod
+    def from_probabilities(cls, maps: Iterable[Any], embeddings: Any = None) -> Self:
+        """From one softmax map `[C, H, W]` per image, read one at a time. Their sizes may differ."""
+        summaries = []
+        for index, each in enumerate(maps):
+            pixels = _floats(each, f"Probability map {index}", "C, H, W").flatten(1)
+            if not _are_distributions(pixels.T):
+                raise UserError(f"Probability map {index} does not sum to 1 over axis 0. Apply a softmax.")
+            summaries.append(summarise_predictions(pixels, pixels.max(0).indices))
+        pool = cls.stack(summaries)
+        if embeddings is not None:
+            embeddings = _floats(embeddings, "embeddings", "N, E")
+        return cls(pool.size, embeddings, pool.confusion, pool.entropy, pool.margin)
+
+
+def _floats(array: Any, name: str, axes: str) -> Tensor:
+    values = torch.as_tensor(array).detach().cpu()
+    if values.ndim != len(axes.split(",")):
+        raise UserError(f"{name} has shape {list(values.shape)}; it must be [{axes}].")
+    return values if values.dtype == torch.float64 else values.float()
+
+
+def _are_distributions(rows: Tensor) -> bool:
+    # The tolerance admits softmaxes that were stored in half precision.
+    return not len(rows) or bool(rows.min() >= 0 and (rows.sum(1) - 1).abs().max() < 0.02)
