@@ -1,0 +1,63 @@
+"""Labelme: one JSON file an image. Its own library needs Qt, so the shapes are drawn here, with Pillow."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from semiseg.datamodules.annotations.export import AnnotatedImage, Export, Regions
+from semiseg.datamodules.annotations.shapes import Bitmap, Patch, Shape, checked_points
+from semiseg.files import read_json
+from semiseg.images import image_size
+
+LINE_WIDTH = 10
+POINT_RADIUS = 5
+
+
+@dataclass(frozen=True)
+class Figure:
+    kind: str
+    points: list[list[float]]
+
+    def rasterise(self, width: int, height: int) -> Patch:
+        points = checked_points(self.points)
+        canvas = Image.new("1", (width, height))
+        pen = ImageDraw.Draw(canvas)
+        match self.kind:
+            case "polygon" | "oriented_rectangle":
+                pen.polygon(points.ravel().tolist(), fill=1, outline=1)
+            case "rectangle":
+                pen.rectangle([*points.min(0), *points.max(0)], fill=1)
+            case "line" | "linestrip":
+                pen.line(points.ravel().tolist(), fill=1, width=LINE_WIDTH)
+            case "circle" | "point":
+                radius = math.dist(*points) if self.kind == "circle" else POINT_RADIUS
+                pen.ellipse([*points[0] - radius, *points[0] + radius], fill=1, outline=1)
+            case _:
+                raise ValueError(f"the shape type {self.kind!r} is unknown")
+        box = canvas.getbbox() or (0, 0, 1, 1)
+        return Patch(box[0], box[1], np.asarray(canvas.crop(box)))
+
+
+def read_labelme(path: Path) -> Export:
+    content = read_json(path)
+    name = content["imagePath"].replace("\\", "/")
+    # A pair that was renamed or moved still holds the old path.
+    if (beside := path.with_suffix(Path(name).suffix)).is_file():
+        name = beside.name
+    height, width = content.get("imageHeight"), content.get("imageWidth")
+    if not (height and width):
+        height, width = image_size(path.parent / name)
+    shapes = [(str(shape["label"]), _shape(shape)) for shape in content["shapes"]]
+    image = AnnotatedImage(name, path, Regions(int(width), int(height), shapes), submitted=True)
+    return Export("Labelme", [], [image])
+
+
+def _shape(shape: dict[str, Any]) -> Shape:
+    if shape.get("shape_type") == "mask":
+        left, top = checked_points(shape["points"]).min(0)
+        return Bitmap(shape["mask"], int(left), int(top))
+    return Figure(shape.get("shape_type") or "polygon", shape["points"])

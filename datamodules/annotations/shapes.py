@@ -1,0 +1,89 @@
+"""Shapes that rasterise themselves. Each gives a patch, so that small shapes are cheap on large images."""
+
+import base64
+import io
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from PIL import Image
+from pycocotools import mask as coco_mask
+
+MAX_COORDINATE = 1e6
+
+
+class Patch(NamedTuple):
+    left: int
+    top: int
+    inside: np.ndarray
+
+    def paint(self, canvas: np.ndarray, value: int) -> None:
+        """Set the pixels of `canvas` that the patch covers; it may hang over any edge."""
+        inside = self.inside[max(-self.top, 0) :, max(-self.left, 0) :]
+        window = canvas[max(self.top, 0) :, max(self.left, 0) :][: inside.shape[0], : inside.shape[1]]
+        window[inside[: window.shape[0], : window.shape[1]]] = value
+
+
+class Shape(Protocol):
+    def rasterise(self, width: int, height: int) -> Patch: ...
+
+
+def checked_points(coordinates: Sequence[Any]) -> np.ndarray:
+    points = np.array(coordinates, float).reshape(-1, 2)
+    if not (np.abs(points) < MAX_COORDINATE).all():
+        raise ValueError(f"a shape has the coordinate {np.abs(points).max()}")
+    return points
+
+
+def decode_coco(rle: dict[str, Any]) -> np.ndarray:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools under NumPy 2
+        return coco_mask.decode(rle).astype(bool)
+
+
+@dataclass(frozen=True)
+class Polygon:
+    """Filled by pycocotools, as CVAT and every reader of COCO files do."""
+
+    coordinates: list[float]
+
+    @classmethod
+    def box(cls, left: float, top: float, right: float, bottom: float) -> "Polygon":
+        return cls([left, top, right, top, right, bottom, left, bottom])
+
+    @classmethod
+    def ellipse(cls, x: float, y: float, radius_x: float, radius_y: float) -> "Polygon":
+        angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)
+        return cls(np.c_[x + radius_x * np.cos(angles), y + radius_y * np.sin(angles)].ravel().tolist())
+
+    def rotated(self, degrees: float, x: float, y: float) -> "Polygon":
+        """Turned clockwise about (x, y)."""
+        cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+        points = (checked_points(self.coordinates) - (x, y)) @ [[cos, sin], [-sin, cos]] + (x, y)
+        return Polygon(points.ravel().tolist())
+
+    def rasterise(self, width: int, height: int) -> Patch:
+        points = checked_points(self.coordinates)
+        if len(points) < 3:
+            return Patch(0, 0, np.zeros((0, 0), bool))
+        corner = np.clip(np.floor(points.min(0)), 0, (width - 1, height - 1)).astype(int)
+        columns, rows = np.clip(np.ceil(points.max(0)) + 1 - corner, 1, (width, height) - corner).astype(int)
+        (rle,) = coco_mask.frPyObjects([(points - corner).ravel().tolist()], rows, columns)
+        return Patch(corner[0], corner[1], decode_coco(rle))
+
+
+@dataclass(frozen=True)
+class Bitmap:
+    """A base64 PNG whose opaque pixels, or else its non-black ones, are inside."""
+
+    png: str
+    left: int = 0
+    top: int = 0
+
+    def rasterise(self, width: int, height: int) -> Patch:
+        with Image.open(io.BytesIO(base64.b64decode(self.png))) as image:
+            if "A" in image.getbands():
+                return Patch(self.left, self.top, np.asarray(image.getchannel("A")) > 127)
+            return Patch(self.left, self.top, np.atleast_3d(np.asarray(image)).max(-1) > 0)
