@@ -1,0 +1,194 @@
+"""Turns the root, list files, folders and exports into sets of images with their labels."""
+
+import logging
+import os
+from pathlib import Path
+
+from semiseg.datamodules import benchmarks
+from semiseg.datamodules.annotations import Export, read_export
+from semiseg.datamodules.layout import folder_of, scan
+from semiseg.datamodules.lists import FileIndex, read_list
+from semiseg.datamodules.masks import Drawing
+from semiseg.datamodules.problems import Problems, some
+from semiseg.datamodules.source import DataSource
+from semiseg.errors import UserError
+
+EXPORT_SUFFIXES = (".json", ".xml", ".zip")
+log = logging.getLogger(__name__)
+
+
+class Finder:
+    """Knows every image of a dataset and where its label is, without opening either."""
+
+    def __init__(
+        self, root: Path, source: DataSource, problems: Problems, export: Path | None = None
+    ) -> None:
+        self.root, self.source, self.problems = root, source, problems
+        self.layout = layout = scan(root)
+        own_classes = source.classes or source.mask_values or layout.class_files
+        self.dataset = source.dataset or (None if own_classes else benchmarks.recognise(layout))
+        self.splits = benchmarks.arrange(self.dataset, root, layout) if self.dataset else {}
+        """The dataset's own splits."""
+        self.images = layout.images
+        self.labels: dict[str, str | Drawing] = dict(layout.masks)
+        """Each image's mask file, relative to the root, or its annotation."""
+        self.export_classes: list[str] = []
+        self._absent: dict[str, str] = {}
+        self._image_index = FileIndex(root, self.images, by_name=bool(self.dataset))
+        self._file_index = FileIndex(root, layout.files)
+        if self.dataset:
+            log.info(f"Recognised {self.dataset} in its official layout.")
+            for path in (
+                benchmarks.coco_annotations(root) if self.dataset == "coco" and not self.labels else ()
+            ):
+                self._read_export(path)
+        else:
+            self._find_ordinary(export)
+
+    def _find_ordinary(self, export: Path | None) -> None:
+        layout = self.layout
+        for image in self.images:
+            if split := folder_of(image).split:
+                self.splits.setdefault(split, set()).add(image)
+        if export:
+            self._read_setting("root", export)
+        elif (found := self._export_in(self.root, layout.has_exports)) and (
+            len(found.images) > len(layout.masks)
+            or any(p.endswith("labelmap.txt") for p in layout.class_files)
+        ):
+            self.labels = {}
+            self._adopt(found, self.root)
+        elif layout.masks:
+            image = min(layout.masks)
+            log.info(
+                f"Recognised {len(layout.masks)} images with masks, "
+                f"such as {image} with {layout.masks[image]}."
+            )
+
+    def _relative(self, path: Path | str) -> str:
+        return Path(os.path.relpath(path, self.root)).as_posix()
+
+    def _export_in(self, path: Path, likely: bool = True) -> Export | None:
+        return read_export(path, self.root, unpainted=self.source.unpainted) if likely else None
+
+    def _read_export(self, path: Path) -> set[str]:
+        if (export := self._export_in(path)) is None:
+            raise UserError(f"{path} is not an export of CVAT, COCO, Label Studio or Labelme.")
+        return self._adopt(export, path)
+
+    def _adopt(self, export: Export, path: Path) -> set[str]:
+        log.info(f"Recognised {export.format} with {len(export.images)} annotated images in {path}.")
+        self.export_classes += export.classes
+        images, classes = set(), tuple(export.classes)
+        for annotated in export.images:
+            if annotated.image is not None:
+                images.add(image := self._relative(annotated.image))
+                self.labels[image] = Drawing(annotated, classes, self.source.unpainted)
+                self.layout.contested.pop(image, None)
+                if annotated.split and not any(image in members for members in self.splits.values()):
+                    self.splits.setdefault(annotated.split, set()).add(image)
+        if lost := [annotated.name for annotated in export.images if annotated.image is None]:
+            report = self.problems.warnings if images else self.problems.errors
+            report.append(
+                f"{path} annotates images that are not in {self.root}: {some(lost)}. Copy them there."
+            )
+        self.layout.orphans = []
+        self.images |= images
+        return images
+
+    def _read_list(self, path: Path, report: list[str]) -> set[str]:
+        images, masks, missing = set(), set(), []
+        for number, written, mask in read_list(path):
+            found = self._image_index.find(written)
+            if not found:
+                missing.append(f"{written} (line {number})")
+                continue
+            if len(found) > 1:
+                report.append(f"{path}, line {number}: {written} may be {some(found)}. Give its path.")
+                continue
+            images.add(image := found[0])
+            if mask and len(files := self._file_index.find(mask)) == 1 and files != found:
+                masks.add(files[0])
+                self.labels[image] = files[0]
+                self.layout.contested.pop(image, None)
+            elif mask and not self.dataset:  # The peers' lists name masks that their scripts make.
+                self.labels.pop(image, None)
+                self._absent[image] = mask
+        if missing:
+            report.append(
+                f"{path} names {len(missing)} images that are not in {self.root}: {some(missing)}. "
+                "Paths in a list are relative to --data.root."
+            )
+        if unrecognised := masks & self.images:  # Their folder's other files are masks too.
+            folders = {os.path.dirname(path) for path in unrecognised} - {
+                os.path.dirname(path) for path in images
+            }
+            self.images -= unrecognised | {path for path in self.images if os.path.dirname(path) in folders}
+        self.images |= images
+        return images
+
+    def _read_folder(self, folder: Path, labelled: bool) -> set[str]:
+        prefix = f"{self._relative(folder)}/".removeprefix("./")
+        images = {image for image in self.images if image.startswith(prefix)}
+        images |= {image for image, mask in self.layout.masks.items() if mask.startswith(prefix)}
+        if images and (not labelled or not images.isdisjoint(self.labels)):
+            return images
+        layout = scan(folder)
+        if not images:  # Outside the root, or in a folder that the search passes over.
+            images = {prefix + image for image in layout.images}
+            self.images |= images
+            self.layout.class_files += [prefix + path for path in layout.class_files]
+        self.labels |= {prefix + image: prefix + mask for image, mask in layout.masks.items()}
+        if labelled and (export := self._export_in(folder, layout.has_exports)):
+            annotated = self._adopt(export, folder)
+            return annotated | (images - {prefix + mask for mask in layout.masks.values()})
+        return images
+
+    def _read_setting(self, name: str, path: Path) -> set[str]:
+        if path.is_dir():
+            return self._read_folder(path, labelled=name != "unlabeled")
+        if not path.is_file():
+            raise UserError(f"--data.{name}: there is no {path}. A relative path starts at --data.root.")
+        if path.suffix.lower() in EXPORT_SUFFIXES:
+            return self._read_export(path)
+        return self._read_list(path, self.problems.errors)
+
+    def _path_of(self, setting: str) -> Path:
+        return self.root / os.path.expanduser(setting.replace("\\", "/"))
+
+    def is_list(self, setting: str) -> bool:
+        path = self._path_of(setting)
+        return path.is_file() and path.suffix.lower() not in EXPORT_SUFFIXES
+
+    def given(self, name: str) -> set[str] | None:
+        """The images of the setting `name`, or None if it is not set."""
+        if (setting := getattr(self.source, name)) is None:
+            return None
+        path = self._path_of(setting)
+        images = self._read_setting(name, path)
+        if name != "unlabeled" and (bare := sorted(images - self.labels.keys())):
+            named = [
+                f"{image} ({self._absent[image]} is missing)" if image in self._absent else image
+                for image in bare
+            ]
+            message = f"{len(bare)} images of --data.{name} {setting} have no mask: {some(named)}."
+            if not path.is_dir() or len(bare) == len(images):
+                self.problems.errors.append(f"{message} Add the masks, or take the images out.")
+            elif name != "labeled":
+                self.problems.warnings.append(f"{message} They are not used.")
+        if not images and name in ("val", "test"):
+            self.problems.errors.append(f"--data.{name} {setting} holds no image.")
+        return images
+
+    def own(self, name: str, overridden: bool) -> set[str] | None:
+        """The dataset's own set of this name, from a list file or else from its folders."""
+        if not (lists := self.layout.lists.get(name)):
+            return self.splits.get(name)
+        if overridden:
+            return self._read_list(self.root / lists[0], [])
+        log.info(f"Using {lists[0]}.")
+        # Tools write ImageSets for a whole task, even when only part of it is exported.
+        partial = "imagesets" in lists[0].lower()
+        return self._read_list(
+            self.root / lists[0], self.problems.warnings if partial else self.problems.errors
+        )

@@ -1,0 +1,49 @@
+"""The `--data.*` settings that say where the data is and how to read it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(eq=False)
+class DataSource:
+    """Where the images and labels are.
+
+    Args:
+        root: The dataset's folder. It is enough for an ordinary dataset.
+        labeled: The labelled training images: a list file, a folder or an annotation export,
+            relative to the root. By default, every training image that has a label.
+        unlabeled: The pool, given in the same ways. By default, every other training image.
+        val: The validation set, given in the same ways. By default the dataset's own, or else a
+            share of the labelled images.
+        test: The test set, given in the same ways. By default the dataset's own, if it has one.
+        classes: A file of class names, one a line, or a list of names. By default `classes.txt`
+            in the root, or else the classes found in the labels.
+        dataset: A benchmark in its official layout. By default it is recognised.
+        download: Download CamVid into the root, unless it is there already.
+        labeled_fraction: Keep the labels of this share of the training images, and put the rest
+            in the pool.
+        split_seed: Seeds `labeled_fraction` and the held-out share.
+        val_fraction: The share of the labelled images held out when there is no validation set.
+        unpainted: What the pixels that nobody painted in an annotation tool become.
+        mask_values: The value of each class in the mask files, in class order: grey levels such
+            as [0, 128, 255], or colours such as ["#000000", "#ff0000"]. Unlisted, 255 is ignored.
+        ignore_values: Values or colours in the mask files that mean "no label".
+        class_map: New names for classes, such as {car: vehicle, bus: vehicle, sky: ignore}.
+            Classes that get the same name are merged, and those named `ignore` are left out.
+    """
+
+    root: str | None = None
+    labeled: str | None = None
+    unlabeled: str | None = None
+    val: str | None = None
+    test: str | None = None
+    classes: list[str] | str | None = None
+    dataset: Literal["voc", "cityscapes", "ade20k", "coco", "camvid"] | None = None
+    download: bool = False
+    labeled_fraction: float | None = None
+    split_seed: int = 0
+    val_fraction: float = 0.15
+    unpainted: Literal["background", "ignore"] = "background"
+    mask_values: list[int | str] | None = None
+    ignore_values: list[int | str] | None = None
+    class_map: dict[str, str | None] | None = None
