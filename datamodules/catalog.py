@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from semiseg import IGNORE
@@ -64,7 +65,7 @@ def _locate(source: DataSource) -> tuple[Path, Path | None]:
             raise UserError(f"--data.download fetches CamVid only. Get {source.dataset} from its own site.")
         download_camvid(root)
     if root.is_file() and root.suffix.lower() in EXPORT_SUFFIXES:
-        export = read_export(root, root.parent, unpainted=source.unpainted)
+        export = read_export(root, root.parent, keep_blank=True)
         folders = [
             os.path.abspath(item.image.parent) for item in (export.images if export else ()) if item.image
         ]
@@ -130,7 +131,9 @@ def _read_labels(
     if masks or (finder.dataset and not finder.export_classes):
         usual, plain = _meanings(finder, masks, declared, known)
         log.info(f"The masks hold {usual.description}.")
-    names = [*usual.names, *finder.export_classes, *(pool.classes if pool and imported else [])]
+    in_use = {label.classes for label in labels.values() if isinstance(label, Drawing)}
+    exports = [classes for classes in finder.export_classes if classes in in_use or not labels]
+    names = [*usual.names, *chain(*exports), *(pool.classes if pool and imported else [])]
     if not masks and "background" not in map(name_key, usual.names):
         names.sort(key=lambda name: name_key(name) != "background")
     order = ClassOrder(names or (pool.classes if pool else []), source.class_map or {}, known)
@@ -138,10 +141,7 @@ def _read_labels(
     def by_name(classes: Sequence[str]) -> Coding:
         return _coding(Meaning("", list(classes), listed(range(len(classes)))), order)
 
-    drawn = {
-        classes: by_name(classes)
-        for classes in {x.classes for x in labels.values() if isinstance(x, Drawing)}
-    }
+    drawn = {classes: by_name(classes) for classes in in_use}
     returned = by_name(pool.classes if pool and imported else [])
     usual_coding, plain_coding = _coding(usual, order), _coding(plain, order)
     samples = {}

@@ -32,10 +32,9 @@ class Drawing:
 
     annotation: AnnotatedImage
     classes: tuple[str, ...]
-    unpainted: str
 
     def stamp(self) -> tuple[str, str]:
-        content = short_hash([self.annotation.fingerprint, self.unpainted, *self.classes])
+        content = short_hash([self.annotation.fingerprint, *self.classes])
         return f"{self.annotation.image} {self.annotation.name}", content
 
     def __str__(self) -> str:

@@ -32,7 +32,7 @@ class Finder:
         self.images = layout.images
         self.labels: dict[str, str | Drawing] = dict(layout.masks)
         """Each image's mask file, relative to the root, or its annotation."""
-        self.export_classes: list[str] = []
+        self.export_classes: list[tuple[str, ...]] = []
         self._absent: dict[str, str] = {}
         self._image_index = FileIndex(root, self.images, by_name=bool(self.dataset))
         self._file_index = FileIndex(root, layout.files)
@@ -51,25 +51,46 @@ class Finder:
             if split := folder_of(image).split:
                 self.splits.setdefault(split, set()).add(image)
         if export:
-            self._read_setting("root", export)
-        elif (found := self._export_in(self.root, layout.has_exports)) and (
-            len(found.images) > len(layout.masks)
-            or any(p.endswith("labelmap.txt") for p in layout.class_files)
-        ):
             self.labels = {}
-            self._adopt(found, self.root)
-        elif layout.masks:
-            image = min(layout.masks)
+            self._read_export(export)
+            return
+        try:
+            if found := self._export_in(self.root, layout.has_exports):
+                self._weigh(found)
+        except UserError:
+            if self.source.labeled is None:  # Otherwise the user has said which of the files to read.
+                raise
+        if masks := {image: mask for image, mask in self.labels.items() if isinstance(mask, str)}:
             log.info(
-                f"Recognised {len(layout.masks)} images with masks, "
-                f"such as {image} with {layout.masks[image]}."
+                f"Recognised {len(masks)} images with masks, such as {min(masks)} with {masks[min(masks)]}."
             )
+
+    def _weigh(self, export: Export) -> None:
+        """Choose between an export in the root and the mask files there, or take both."""
+        masks = self.layout.masks
+        if "CVAT segmentation masks" in export.format:  # Then these are the export's own files.
+            masks = {image: mask for image, mask in masks.items() if "SegmentationClass/" not in mask}
+        self.labels = dict(masks)
+        drawn = {self._relative(item.image) for item in export.images if item.image}
+        if masks and drawn <= masks.keys():
+            return
+        # Without names, the classes of mask files cannot be matched to the export's.
+        unnamed = not self.source.classes and "classes.txt" not in map(str.lower, self.layout.class_files)
+        if unnamed and masks.keys() - drawn:
+            if self.source.labeled is None:
+                self.problems.errors.append(
+                    f"{self.root} holds both mask files and {export.format}. Name the masks' classes in "
+                    "classes.txt to use both, or choose one with --data.labeled."
+                )
+            return
+        self._adopt(export, self.root)
 
     def _relative(self, path: Path | str) -> str:
         return Path(os.path.relpath(path, self.root)).as_posix()
 
     def _export_in(self, path: Path, likely: bool = True) -> Export | None:
-        return read_export(path, self.root, unpainted=self.source.unpainted) if likely else None
+        keep_blank = self.source.keep_blank or self.dataset == "coco"
+        return read_export(path, self.root, self.source.unpainted, keep_blank) if likely else None
 
     def _read_export(self, path: Path) -> set[str]:
         if (export := self._export_in(path)) is None:
@@ -78,12 +99,12 @@ class Finder:
 
     def _adopt(self, export: Export, path: Path) -> set[str]:
         log.info(f"Recognised {export.format} with {len(export.images)} annotated images in {path}.")
-        self.export_classes += export.classes
+        self.export_classes.append(tuple(export.classes))
         images, classes = set(), tuple(export.classes)
         for annotated in export.images:
             if annotated.image is not None:
                 images.add(image := self._relative(annotated.image))
-                self.labels[image] = Drawing(annotated, classes, self.source.unpainted)
+                self.labels[image] = Drawing(annotated, classes)
                 self.layout.contested.pop(image, None)
                 if annotated.split and not any(image in members for members in self.splits.values()):
                     self.splits.setdefault(annotated.split, set()).add(image)
@@ -138,10 +159,9 @@ class Finder:
             images = {prefix + image for image in layout.images}
             self.images |= images
             self.layout.class_files += [prefix + path for path in layout.class_files]
-        self.labels |= {prefix + image: prefix + mask for image, mask in layout.masks.items()}
         if labelled and (export := self._export_in(folder, layout.has_exports)):
-            annotated = self._adopt(export, folder)
-            return annotated | (images - {prefix + mask for mask in layout.masks.values()})
+            return images | self._adopt(export, folder)
+        self.labels |= {prefix + image: prefix + mask for image, mask in layout.masks.items()}
         return images
 
     def _read_setting(self, name: str, path: Path) -> set[str]:

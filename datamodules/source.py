@@ -25,6 +25,8 @@ class DataSource:
         split_seed: Seeds `labeled_fraction` and the held-out share.
         val_fraction: The share of the labelled images held out when there is no validation set.
         unpainted: What the pixels that nobody painted in an annotation tool become.
+        keep_blank: Take images that a CVAT or COCO export lists with nothing drawn on them as
+            labelled. By default they join the pool, since images nobody opened look the same.
         mask_values: The value of each class in the mask files, in class order: grey levels such
             as [0, 128, 255], or colours such as ["#000000", "#ff0000"]. Unlisted, 255 is ignored.
         ignore_values: Values or colours in the mask files that mean "no label".
@@ -44,6 +46,7 @@ class DataSource:
     split_seed: int = 0
     val_fraction: float = 0.15
     unpainted: Literal["background", "ignore"] = "background"
+    keep_blank: bool = False
     mask_values: list[int | str] | None = None
     ignore_values: list[int | str] | None = None
     class_map: dict[str, str | None] | None = None

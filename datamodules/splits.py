@@ -157,9 +157,7 @@ def split_images(
         # Later labels all go to training, so that every round is scored on the same images.
         candidates = labeled if len(labeled) > 1 else labeled | _first_rounds(arrived, asked)
         if val := hold_out(root, candidates, source.val_fraction, source.split_seed):
-            log.info(
-                f"There is no validation set, so {len(val)} of {len(candidates)} labelled images are held out."
-            )
+            log.info(f"There is no validation set, so {len(val)} of {len(candidates)} labels are held out.")
             reserved |= val
     if fraction is not None:
         labeled = draw_fraction(labeled - val, fraction, source.split_seed)

@@ -149,8 +149,10 @@ def _from_counts(
         indexed = min(common) >= 0 and (highest < len(names) or not spaced)
     else:
         indexed = min(common) >= 0 and highest < IGNORE and not spaced
-    question = f"If 255 is a class, add {_setting(common)}. "
+    question = (
+        f"If 255 is a class, add {_setting(common)}. "
         "If it means \"no label\", add --data.ignore_values='[255]'."
+    )
     found = f"The masks hold the values {some([show_value(value) for value in common], 12)}"
     if indexed:
         count = len(names) or highest + 1
