@@ -1,5 +1,6 @@
 """Labelme: one JSON file an image. Its own library needs Qt, so the shapes are drawn here, with Pillow."""
 
+import base64
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from semiseg.datamodules.annotations.export import AnnotatedImage, Export, Regions
 from semiseg.datamodules.annotations.shapes import Bitmap, Patch, Shape, checked_points
-from semiseg.files import read_json
+from semiseg.files import atomic_path, cache_dir, file_digest, read_json
 from semiseg.images import image_size
 
 LINE_WIDTH = 10
@@ -54,6 +55,19 @@ def read_labelme(path: Path) -> Export:
     shapes = [(str(shape["label"]), _shape(shape)) for shape in content["shapes"]]
     image = AnnotatedImage(name, path, Regions(int(width), int(height), shapes), submitted=True)
     return Export("Labelme", [], [image])
+
+
+def embedded_image(path: Path) -> Path | None:
+    """The copy of the image that Labelme keeps inside its file by default, written to the cache."""
+    if not (data := read_json(path).get("imageData")):
+        return None
+    content = base64.b64decode(data)
+    suffix = ".png" if content.startswith(b"\x89PNG") else ".jpg"
+    image = cache_dir("labelme") / file_digest(path) / f"{path.stem}{suffix}"
+    if not image.exists():
+        with atomic_path(image) as partial:
+            partial.write_bytes(content)
+    return image
 
 
 def _shape(shape: dict[str, Any]) -> Shape:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from PIL import Image
@@ -17,6 +18,7 @@ from semiseg.files import file_digest
 
 Colour = tuple[int, ...]
 BLACK = (0, 0, 0)
+WHITE = (255, 255, 255)
 VOC_BORDER = (224, 224, 192)
 STRAY_SHARE = 1e-4
 log = logging.getLogger(__name__)
@@ -30,7 +32,8 @@ class MaskFile:
     digest: str
     legend: Sequence[tuple[str | None, Colour]]
     """A label of None stands for unpainted."""
-    white_is_class: bool = False
+    white: Literal["undeclared", "ignore", "class"] = "undeclared"
+    """What 255 is, unless the legend says."""
 
     def is_blank(self) -> bool:
         labels = {label: 0 for label, _ in self.legend if label}
@@ -39,24 +42,28 @@ class MaskFile:
 
     def paint(self, indices: Mapping[str, int]) -> np.ndarray:
         meanings = [UNPAINTED if label is None else indices[label] for label, _ in self.legend]
-        by_colour = {VOC_BORDER: IGNORE, palette_colour(IGNORE): IGNORE}
+        by_colour: dict[Colour, int] = {VOC_BORDER: IGNORE}
+        if self.white != "undeclared":
+            by_colour[WHITE] = meanings[1] if self.white == "class" else IGNORE
         by_colour |= {colour: meaning for (_, colour), meaning in zip(self.legend, meanings, strict=True)}
-        by_position = {IGNORE: meanings[1] if self.white_is_class else IGNORE, **dict(enumerate(meanings))}
 
         codes, found = _read_codes(self.path)
-        colours = [colour for colour, _, _ in found.values()]
-        if len(set(colours)) == len(colours) and by_colour.keys() >= set(colours) and not self.white_is_class:
-            table = {code: by_colour[colour] for code, (colour, _, _) in found.items()}
-        elif all(position is not None for _, position, _ in found.values()):
-            table = {code: by_position[p] for code, (_, p, _) in found.items() if p in by_position}
-        else:
-            table = {code: by_colour[colour] for code, (colour, _, _) in found.items() if colour in by_colour}
+        table = {code: by_colour[colour] for code, (colour, _, _) in found.items() if colour in by_colour}
+        positions = {code: position for code, (_, position, _) in found.items() if position is not None}
+        colours = {colour for colour, _, _ in found.values()}
+        if len(positions) == len(found) and not (len(table) == len(colours) == len(found)):
+            # These are indices, and a palette's spare entries are black whatever they stand for.
+            table = {code: meaning for code, meaning in table.items() if found[code][0] != BLACK}
+            by_position = {IGNORE: IGNORE} if self.white == "ignore" else {}
+            by_position |= enumerate(meanings)
+            table |= {code: by_position[p] for code, p in positions.items() if p in by_position}
         if strays := sorted((found[code] for code in found.keys() - table), key=lambda stray: -stray[2]):
             listed = ", ".join(f"{c if p is None else p} on {count} pixels" for c, p, count in strays[:5])
             if sum(count for _, _, count in strays) >= STRAY_SHARE * codes.size:
                 raise UserError(
                     f"{self.path} has values that belong to no class: {listed}. "
-                    "Repaint them, or declare them in labelmap.txt as name:R,G,B::"
+                    "Repaint them, or declare them in labelmap.txt as name:R,G,B::, "
+                    "with the name __ignore__ to leave them unlabelled."
                 )
             _warn_once(f"{self.path}: undeclared values count as unlabelled: {listed}.")
         mask = np.full(codes.shape, IGNORE, np.uint8)
@@ -152,7 +159,9 @@ def read_mask_folder(folder: Path, classes: Sequence[str]) -> Export:
     else:
         names = read_lines(beside / "classes.txt") if (beside / "classes.txt").is_file() else []
         legend = [(name, palette_colour(index)) for index, name in enumerate(names or classes)]
-    files = {name: mask for name, mask in _mask_files(masks, legend).items() if name.lower().endswith(".png")}
+    files = {name: replace(mask, white="ignore") for name, mask in _mask_files(masks, legend).items()}
+    if masks.name != "masks":
+        files = {name: mask for name, mask in files.items() if name.lower().endswith(".png")}
     if files and not legend:
         raise UserError(
             f"No classes are known yet. Name them in {beside / 'classes.txt'}, one a line from 0."
@@ -163,12 +172,12 @@ def read_mask_folder(folder: Path, classes: Sequence[str]) -> Export:
         found = _read_codes(mask.path)[1].values()
         if all(colour == (position,) * 3 for colour, position, _ in found):
             greys[name] = {position for _, position, _ in found}
-    if set().union(*greys.values()) - {0} == {IGNORE} and (IGNORE,) * 3 not in dict(legend).values():
+    if set().union(*greys.values()) - {0} == {IGNORE} and WHITE not in dict(legend).values():
         if len(legend) != 2:
             raise UserError(
                 f"The masks in {masks} hold only 0 and 255, but there are {len(legend)} classes. "
                 f"Say which they are in {beside / 'labelmap.txt'}, with lines such as name:255,255,255::"
             )
-        files |= {name: replace(files[name], white_is_class=True) for name in greys}
+        files |= {name: replace(files[name], white="class") for name in greys}
     annotated = [AnnotatedImage(name, mask.path, mask) for name, mask in files.items()]
     return Export("mask folder", [name for name, _ in legend], annotated)

@@ -1,7 +1,9 @@
 """Reading an export of any format."""
 
+import filecmp
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -9,10 +11,12 @@ from typing import Literal
 from semiseg import IGNORE
 from semiseg.datamodules.annotations.discovery import Source, find_sources
 from semiseg.datamodules.annotations.export import UNPAINTED, AnnotatedImage, Export, Regions, reading
+from semiseg.datamodules.annotations.labelme import embedded_image, read_labelme
 from semiseg.datamodules.annotations.mask_files import MaskFile, read_lines
 from semiseg.datamodules.annotations.matching import Wanted, match_images
 from semiseg.datamodules.annotations.names import find_background, is_background, is_ignore, split_in
 from semiseg.errors import UserError
+from semiseg.files import cache_dir
 from semiseg.images import find_images
 
 log = logging.getLogger(__name__)
@@ -40,6 +44,13 @@ def read_export(
     if not keep_blank:
         _drop_blank(export, path)
     _find_images(export.images, {source.folder for source in sources} | ({root} if root else set()))
+    if root:
+        _prefer_originals(export.images, root)
+    labelme_files = {source.file for source in sources if source.read is read_labelme}
+    for image in export.images:
+        if image.image is None and image.source in labelme_files:
+            with reading(image.source):
+                image.image = embedded_image(image.source)
     export.images = without_repeats(export.images)
     return export
 
@@ -146,3 +157,19 @@ def _find_images(images: Sequence[AnnotatedImage], folders: set[Path]) -> None:
     names = [wanted(image, Path(os.path.abspath(image.source.parent))) for image in missing]
     for image, path in zip(missing, match_images(names, paths), strict=True):
         image.image = Path(path) if path else None
+
+
+def _prefer_originals(images: Sequence[AnnotatedImage], root: Path) -> None:
+    """An archive's copy of an image gives way to the user's own file, which would else seem unlabelled."""
+    archives = os.path.abspath(cache_dir("archives"))
+    copies = defaultdict(list)
+    for image in images:
+        if image.image and image.image.is_relative_to(archives):
+            copies[image.image.name].append(image)
+    for name in find_images(root) if copies else []:
+        namesakes = copies.get(name.rpartition("/")[2], [])
+        for image in namesakes:
+            if image.image and filecmp.cmp(image.image, root / name, shallow=False):
+                image.image = Path(os.path.abspath(root / name))
+                namesakes.remove(image)
+                break

@@ -1,3 +1,4 @@
+import base64
 import pickle
 import shutil
 import zipfile
@@ -161,6 +162,26 @@ def test_cvat_backgrounds_and_unknown_colours(project):
     cvat_masks(project.root, labelmap, {"a.png": mask})
     with pytest.raises(UserError, match=r"a\.png.*\(1, 2, 3\) on 2 pixels"):
         only_mask(project.root)
+
+
+def test_white_in_cvat_masks_must_be_declared(project):
+    masks = {"a.png": np.array([[0, 1, 255]], np.uint8)}
+    cvat_masks(project.root, ["background:0,0,0::", "cat:200,0,0::"], masks)
+    with pytest.raises(UserError, match="255 on 1 pixels"):
+        only_mask(project.root)
+    cvat_masks(project.root, ["background:0,0,0::", "cat:200,0,0::", "__ignore__:255,255,255::"], masks)
+    assert only_mask(project.root).tolist() == [[0, 1, 255]]
+
+
+def test_images_inside_exports(project):
+    original = project.image("own/a.jpg")
+    with zipfile.ZipFile(project.folder / "x.zip", "w") as archive:
+        archive.write(original, "train/a.jpg")
+        archive.write(project.json("x.json", coco([[SQUARE]])), "train/_annotations.coco.json")
+    assert read_export(project.folder / "x.zip", project.root).images[0].image == original
+    data = base64.b64encode(original.read_bytes()).decode()
+    alone = {"shapes": [], "imagePath": "b.jpg", "imageData": data, "imageHeight": 20, "imageWidth": 30}
+    assert read_export(project.json("b.json", alone)).images[0].image.read_bytes() == original.read_bytes()
 
 
 def test_later_label_studio_regions_cover_earlier_ones(project, ring):
