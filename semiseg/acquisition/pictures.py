@@ -69,8 +69,12 @@ def pool_map(embeddings: Tensor, labeled: Sequence[int], picks: Sequence[int], p
     axes = figure.subplots()
     for name, group, colour in [("pool", points, "#c4c4c4"), ("labelled", known, "#0072b2")]:
         shown = group[:: max(1, math.ceil(len(group) / MAX_BACKGROUND_POINTS))]
-        axes.scatter(*shown.T, s=12, color=colour, linewidths=0, label=f"{name} ({len(group):,})")
-    axes.scatter(*chosen.T, s=45, color="#d55e00", marker="x", label=f"chosen ({len(chosen):,})")
+        axes.scatter(
+            shown[:, 0], shown[:, 1], s=12, color=colour, linewidths=0, label=f"{name} ({len(group):,})"
+        )
+    axes.scatter(
+        chosen[:, 0], chosen[:, 1], s=45, color="#d55e00", marker="x", label=f"chosen ({len(chosen):,})"
+    )
     for rank, point in enumerate(chosen[:NUMBERED_PICKS], 1):
         axes.annotate(str(rank), point, xytext=(4, 4), textcoords="offset points", fontsize=8)
     axes.set(xlabel="First principal component", ylabel="Second principal component", xticks=[], yticks=[])
