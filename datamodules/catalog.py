@@ -69,7 +69,7 @@ def _locate(source: DataSource) -> tuple[Path, Path | None]:
         folders = [
             os.path.abspath(item.image.parent) for item in (export.images if export else ()) if item.image
         ]
-        home = Path(os.path.commonpath(folders or [root.parent]))
+        home = Path(os.path.commonpath(folders or [str(root.parent)]))
         return root.parent if home.is_relative_to(root.parent) else home, root  # A zip may bring its images.
     if not root.is_dir():
         raise UserError(
@@ -132,6 +132,11 @@ def _read_labels(
         usual, plain = _meanings(finder, masks, declared, known)
         log.info(f"The masks hold {usual.description}.")
     in_use = {label.classes for label in labels.values() if isinstance(label, Drawing)}
+    if masks and in_use and not (declared.names or known):
+        finder.problems.errors.append(
+            f"{root} holds both mask files, such as {masks[0]}, and an annotation export. Name the masks' "
+            "classes in classes.txt to use both, or choose one with --data.labeled."
+        )
     exports = [classes for classes in finder.export_classes if classes in in_use or not labels]
     names = [*usual.names, *chain(*exports), *(pool.classes if pool and imported else [])]
     if not masks and "background" not in map(name_key, usual.names):

@@ -170,7 +170,7 @@ def inspect(catalog: Catalog, pool_too: bool = False) -> Findings:
     pixels = pixels[:, : len(catalog.classes)]
     findings.pixels = dict(zip(catalog.classes, pixels.sum(0).tolist(), strict=True))
     findings.image_pixels = pixels[: len(catalog.labeled)].copy()
-    learnable = (findings.image_pixels if catalog.labeled else pixels).any(0)
+    learnable = (findings.image_pixels if catalog.labeled else pixels).sum(0)
     if samples and (
         empty := [name for name, seen in zip(catalog.classes, learnable, strict=True) if not seen]
     ):

@@ -2,13 +2,13 @@
 
 import csv
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from semiseg import IGNORE
+from semiseg.datamodules.annotations.names import class_key, is_background
 from semiseg.datamodules.lists import read_lines
 from semiseg.datamodules.masks import colour_values
 from semiseg.datamodules.problems import some
@@ -45,8 +45,8 @@ class Declared:
 
 
 def name_key(name: str) -> str:
-    """Names that differ only in case, or as Labelme's `_background_` does, are the same class."""
-    return unicodedata.normalize("NFC", name).strip("_ ").casefold()
+    """Equal for the spellings of one class, such as `Background` and Labelme's `_background_`."""
+    return "background" if is_background(name) else class_key(name)
 
 
 def read_classes(path: Path) -> Declared:
@@ -88,10 +88,9 @@ def declared_classes(setting: Sequence[str] | str | None, root: Path, found: Seq
         declared = read_classes(root / best)
     else:
         return Declared()
-    if twice := [name for name, count in Counter(declared.names).items() if count > 1]:
-        raise UserError(
-            f"{declared.origin} names {some(twice)} more than once. Give each class its own name."
-        )
+    counts = Counter(map(name_key, declared.names))
+    if twice := [name for name in declared.names if counts[name_key(name)] > 1]:
+        raise UserError(f"{declared.origin} repeats a class: {some(twice)}. Give each class its own name.")
     return declared
 
 

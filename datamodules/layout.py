@@ -25,7 +25,9 @@ _SPLITS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_MASK_AFFIX = re.compile(r"[-_. ](mask|labels?|gt|seg|segmentation|annotation)$|^(mask|label|gt|seg)[-_ ]")
+_MASK_AFFIX = re.compile(
+    r"[-_. ](mask|labels?|gt|seg|segmentation|annotation)$|^(mask|label|gt|seg)([-_ ]|$)"
+)
 _LOOSE_AFFIX = re.compile(
     r"[-_. ]([lmp]|lab|manual\d?|labelids)$|(?<=\d)mask$|^mask(?=\d)|\.(jpe?g|png|tiff?|bmp)$"
 )

@@ -66,24 +66,14 @@ class Finder:
             )
 
     def _weigh(self, export: Export) -> None:
-        """Choose between an export in the root and the mask files there, or take both."""
+        """Take the labels of an export in the root, besides the mask files there."""
         masks = self.layout.masks
         if "CVAT segmentation masks" in export.format:  # Then these are the export's own files.
             masks = {image: mask for image, mask in masks.items() if "SegmentationClass/" not in mask}
         self.labels = dict(masks)
         drawn = {self._relative(item.image) for item in export.images if item.image}
-        if masks and drawn <= masks.keys():
-            return
-        # Without names, the classes of mask files cannot be matched to the export's.
-        unnamed = not self.source.classes and "classes.txt" not in map(str.lower, self.layout.class_files)
-        if unnamed and masks.keys() - drawn:
-            if self.source.labeled is None:
-                self.problems.errors.append(
-                    f"{self.root} holds both mask files and {export.format}. Name the masks' classes in "
-                    "classes.txt to use both, or choose one with --data.labeled."
-                )
-            return
-        self._adopt(export, self.root)
+        if not masks or not drawn <= masks.keys():  # Masks made from the export are enough.
+            self._adopt(export, self.root)
 
     def _relative(self, path: Path | str) -> str:
         return Path(os.path.relpath(path, self.root)).as_posix()

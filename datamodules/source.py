@@ -44,7 +44,7 @@ class DataSource:
     download: bool = False
     labeled_fraction: float | None = None
     split_seed: int = 0
-    val_fraction: float = 0.15
+    val_fraction: float = 0.2
     unpainted: Literal["background", "ignore"] = "background"
     keep_blank: bool = False
     mask_values: list[int | str] | None = None

@@ -89,9 +89,10 @@ def _named_sets(finder: Finder, for_training: bool) -> tuple[dict[str, set[str] 
     by_folder = source.labeled is not None and not finder.is_list(source.labeled)
     wanted = given["labeled"] if by_folder else finder.labels.keys() & finder.images
     for name in ("val", "test") if for_training and not finder.dataset else ():
-        if wanted and wanted <= (images := own[name] or set()) and name not in given:
+        held = own[name] or set()
+        if wanted and wanted <= held and name not in given:
             log.info(f"All labels are in the {name} split, so it is used for training.")
-            own["train"], own[name] = images | (own["train"] or set()), None
+            own["train"], own[name] = held | (own["train"] or set()), None
     sets = own | given
     if by_folder:  # A folder or an export may hold the other splits too.
         sets["labeled"] = given["labeled"].difference(sets["val"] or (), sets["test"] or ())
@@ -109,7 +110,11 @@ def _listed_for_training(
                     f"Duplicated between the labelled and the {name} set: {some(both)}. Keep each in one."
                 )
         return labeled
-    images = finder.images.difference(elsewhere, sets["unlabeled"] or (), finder.splits.get("pool", ()))
+    images = finder.images.difference(elsewhere, finder.splits.get("pool", ()))
+    hidden, setting = sets["unlabeled"] or set(), finder.source.unlabeled
+    # A folder that holds every labelled image too means "the rest of these".
+    if setting is None or finder.is_list(setting) or not images & finder.labels.keys() <= hidden:
+        images -= hidden
     if not finder.dataset and "train" not in finder.layout.lists:
         return images
     listed = images & (sets["train"] or set())

@@ -241,7 +241,9 @@ def infer_meaning(
         meaning = Meaning(f"the colours or indices in {declared.origin}", declared.names, table)
     else:
         if min(counts) < 0:
-            aliases = _colour_indices(_common_values(counts, solid), surveys, len(declared.names))
+            aliases = _colour_indices(
+                _common_values(counts, solid), [] if by_colour else surveys, len(declared.names)
+            )
         meaning = _from_counts(_translate(counts, aliases), _translate(solid, aliases), declared, problems)
     meaning.table |= {
         colour: meaning.table[index] for colour, index in aliases.items() if index in meaning.table
