@@ -1,5 +1,6 @@
 """Pascal VOC, Cityscapes, ADE20K, COCO and CamVid, as their official archives unpack."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -21,20 +22,23 @@ CLASSES: dict[str, list[str]] = yaml.safe_load(
 CITYSCAPES_IDS = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33)
 # Many people copy these layouts for their own data, so the files' names must fit as well.
 _SIGNATURES = {
-    "voc": r"JPEGImages/20(0[7-9]|1[0-2])_\d{6}\.jpg$",
+    "voc": r"SegmentationClass(Aug)?/20(0[7-9]|1[0-2])_\d{6}\.png$",
     "cityscapes": r"gtFine/\w+/[\w-]+/[\w-]+_\d{6}_\d{6}_gtFine_label(Train)?Ids\.png$",
     "ade20k": r"annotations/(\w+/)?ADE_(train|val)_\d{8}\.png$",
     "coco": r"(train|val)2017/\d{12}\.jpg$",
     "camvid": r"trainannot/(0001TP|0006R0|0016E5)_\w+\.png$",
 }
+log = logging.getLogger(__name__)
 
 
-def recognise(layout: Layout) -> str | None:
+def recognise(root: Path, layout: Layout, own_classes: bool) -> str | None:
     listing = "\n".join(layout.files)
-    for name, signature in _SIGNATURES.items():
-        if re.search(signature, listing, re.MULTILINE):
-            return name
-    return None
+    name = next((name for name, pattern in _SIGNATURES.items() if re.search(pattern, listing, re.M)), None)
+    if name in ("voc", "coco") and own_classes:  # Their photos, labelled anew.
+        return None
+    if name == "coco" and not coco_annotations(root) and not (root / "masks").is_dir():
+        return None
+    return name
 
 
 def _ids(path: Path) -> set[str]:
@@ -61,6 +65,8 @@ def _arrange_voc(root: Path, layout: Layout) -> dict[str, set[str]]:
         }
     for folder in ("SegmentationClassAug/", "SegmentationClass/"):  # VOC's own masks are the finest.
         masks |= {Path(path).stem: path for path in layout.files if path.startswith(base + folder)}
+    if not sbd and not (root / base / "SegmentationClassAug").is_dir():
+        log.warning(f"SBD was not found. The published splits need its benchmark_RELEASE folder in {root}.")
     layout.images, layout.lists = {*images.values()}, {}
     layout.masks = {images[name]: mask for name, mask in masks.items() if name in images}
     train = (train | masks.keys()) - val
@@ -87,6 +93,8 @@ def arrange(dataset: str, root: Path, layout: Layout) -> dict[str, set[str]]:
         return _arrange_voc(root, layout)
     if dataset == "cityscapes":
         _arrange_cityscapes(layout)
+    elif dataset == "coco":  # COCO-Stuff's pictures may lie in the same tree.
+        layout.masks = {image: mask for image, mask in layout.masks.items() if mask.startswith("masks/")}
     # Only CamVid's test labels are public; the masks of Cityscapes' test set are blank.
     names = ("train", "val", "test") if dataset == "camvid" else ("train", "val")
     splits = {name: {image for image in layout.images if folder_of(image).split == name} for name in names}

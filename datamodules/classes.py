@@ -27,9 +27,9 @@ _NAME = r"(?P<name>.*?[^\d\s,;:=].*?)"
 _RGB = rf"(?P<r>\d{{1,3}}){_GAP}(?P<g>\d{{1,3}}){_GAP}(?P<b>\d{{1,3}})"
 _ROWS = (
     rf"(?P<name>[^:]+):{_RGB}:.*",  # CVAT
-    rf"{_NAME}{_GAP}{_RGB}",
+    rf"(?:\d+[\t;]\s*)?{_NAME}{_GAP}{_RGB}",
     rf"{_RGB}{_GAP}{_NAME}",
-    rf"(?P<value>\d+){_GAP}(?P<name>.+)",
+    rf"(?P<value>\d+){_GAP}(?P<name>[^\t;]+).*",
     r"(?P<name>.+?)\s*[\t,;:=]\s*(?P<value>\d+)",
 )
 
@@ -51,23 +51,34 @@ def name_key(name: str) -> str:
 
 def read_classes(path: Path) -> Declared:
     """Read names, one a line, alone or beside a value or a colour."""
-    cells = csv.reader((line for _, line in read_lines(path)), skipinitialspace=True)
-    lines = [line for row in cells if (line := ",".join(row).strip(' ,;"')) != "__ignore__"]
-    declared = Declared(lines, origin=str(path))
-    has_header = len(lines) > 1 and re.search(r"[\t,;]", lines[0]) and not re.search(r"\d", lines[0])
-    for pattern in _ROWS:
-        matches = [re.fullmatch(pattern, line) for line in (lines[1:] if has_header else lines)]
-        if (rows := [match.groupdict() for match in matches if match]) and len(rows) == len(matches):
-            if "value" in rows[0]:
-                rows.sort(key=lambda row: int(row["value"]))
-                declared.values = [int(row["value"]) for row in rows]
-            else:
-                declared.values = colour_values([[int(row[c]) for c in "rgb"] for row in rows]).tolist()
-            declared.names = [row["name"].strip(' "') for row in rows]
-            break
-    if not declared.names:
+    cells = {
+        number: [cell for cell in next(csv.reader([line], skipinitialspace=True)) if cell]
+        for number, line in read_lines(path)
+        if line != "__ignore__"
+    }
+    lines = {number: "\t".join(row).strip(' "') for number, row in cells.items()}
+    first = next(iter(lines.values()), "")
+    if re.search(r"[\t;]", first) and not re.search(r"\d", first):  # A table's header, if a table follows.
+        del lines[min(lines)]
+    if not lines:
         raise UserError(f"{path} names no class. Write one name a line.")
-    return declared
+    attempts = [{number: re.fullmatch(row, line) for number, line in lines.items()} for row in _ROWS]
+    best = max(attempts, key=lambda matches: sum(map(bool, matches.values())))
+    if odd := [number for number, match in best.items() if not match]:
+        tabular = sum(bool(re.search(r"[\t;]", line) and re.search(r"\d", line)) for line in lines.values())
+        if tabular > 1 and 2 * tabular >= len(lines):
+            raise UserError(
+                f"{path}, line {odd[0]}: {','.join(cells[odd[0]])!r} is not a class with a value or colour. "
+                "Mend or remove the line."
+            )
+        return Declared([", ".join(row).strip(' "') for row in cells.values()], origin=str(path))
+    rows = [match.groupdict() for match in best.values() if match]
+    if "value" in rows[0]:
+        rows.sort(key=lambda row: int(row["value"]))
+        values = [int(row["value"]) for row in rows]
+    else:
+        values = colour_values([[int(row[band]) for band in "rgb"] for row in rows]).tolist()
+    return Declared([row["name"].strip(' "') for row in rows], values, str(path))
 
 
 def declared_classes(setting: Sequence[str] | str | None, root: Path, found: Sequence[str]) -> Declared:

@@ -5,11 +5,12 @@ import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import product
+from itertools import filterfalse, product
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from semiseg.datamodules.classes import CLASS_FILES
+from semiseg.datamodules.lists import MOST_NAMESAKES
 from semiseg.datamodules.problems import Problems, some
 from semiseg.images import is_image, walk
 
@@ -34,7 +35,6 @@ _LOOSE_AFFIX = re.compile(
 _IMAGE_AFFIX = re.compile(r"[-_. ](image|img|sat|rgb|training|test)$|^(image|img)[-_ ]?")
 _MASK_RANK = {"png": 3, "gif": 2, "tif": 1, "tiff": 1, "bmp": 1, "pgm": 1}
 """Of two files with one stem, the one that ranks higher is the mask."""
-MOST_NAMESAKES = 20
 _LIST_FOLDERS = ("", "splits/", "imagesets/segmentation/")
 _LIST_NAMES = _SPLITS | {name: name for name in ("labeled", "unlabeled")}
 
@@ -141,27 +141,34 @@ def _parent(path: str) -> str:
     return path.rpartition("/")[0]
 
 
+def _mask_keys(stem: str) -> tuple[str, ...]:
+    """The names that this mask's image may have, likeliest first. `~` marks one without its own affix."""
+    unmarked = _MASK_AFFIX.sub("", stem)
+    bare = _LOOSE_AFFIX.sub("", unmarked)
+    return stem, unmarked, bare, "~" + _IMAGE_AFFIX.sub("", bare)
+
+
 def _pair_by_name(images: list[str], masks: list[str], layout: Layout) -> list[str]:
     """Give each mask to the image with its name, and return the masks that found none."""
     if not masks:
         return []
-    named = defaultdict(list)
+    keys = {mask: _mask_keys(_stem(mask)) for mask in masks}
+    wanted, named = set().union(*keys.values()), defaultdict(list)
     for image in images:
-        folder, stem = folder_of(image), _stem(image)
-        for key in (stem, "~" + _IMAGE_AFFIX.sub("", stem)):
-            named[key, folder.place].append(image)
-            named[key, ("?", "pool" if folder.split == "pool" else "")].append(image)
-    places = {folder_of(image).place for image in images}
+        for key in (stem := _stem(image), "~" + _IMAGE_AFFIX.sub("", stem)):
+            if key in wanted:
+                folder = folder_of(image)
+                named[key, folder.place].append(image)
+                named[key, ("?", "pool" if folder.split == "pool" else "")].append(image)
+    places = {describe(parent).place for parent in {*map(_parent, images)}}
     candidates: dict[str, list[tuple[int, str, list[str]]]] = defaultdict(list)
     left = []
     for mask in masks:
-        folder, stem = folder_of(mask), _stem(mask)
-        bare = _LOOSE_AFFIX.sub("", _MASK_AFFIX.sub("", stem))
-        keys = (stem, _MASK_AFFIX.sub("", stem), bare, "~" + _IMAGE_AFFIX.sub("", bare))
+        folder = folder_of(mask)
         # A mask folder with no parallel image folder may serve images anywhere in the same split.
         roams = folder.role == "mask" and not (folder.place and folder.place in places)
         scopes = [folder.place, ("?", ""), ("?", "pool")] if roams else [folder.place]
-        for distance, (scope, key) in enumerate(product(scopes, keys)):
+        for distance, (scope, key) in enumerate(product(scopes, keys[mask])):
             found = named.get((key, scope), [])[:MOST_NAMESAKES]
             if found := [
                 i for i in found if not folder.split or folder_of(i).split in (None, "pool", folder.split)
@@ -183,7 +190,7 @@ def _pair_by_name(images: list[str], masks: list[str], layout: Layout) -> list[s
 def _pair_in_place(paths: list[str], layout: Layout) -> list[str]:
     """Pair masks that lie beside their images, and return the rest of `paths`."""
     marked = [path for path in paths if _MASK_AFFIX.search(_stem(path))]
-    plain = sorted({*paths} - {*marked})
+    plain = list(filterfalse({*marked}.__contains__, paths))
     left = _pair_by_name(plain, marked, layout)
     # Where no such file found an image, `seg_1.png` is only what the images are called.
     folders = {_parent(path) for path in {*marked} - {*left}}

@@ -6,17 +6,23 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from semiseg.errors import UserError
 from semiseg.images import IMAGE_SUFFIXES
 
+MOST_NAMESAKES = 50
+"""Keeps the search linear when thousands of files share a name."""
 _SUFFIX = "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES)
 # The first column ends at an image's suffix, so paths may hold spaces and commas.
 _COLUMNS = re.compile(
     rf"""["']?(.+?(?:{_SUFFIX}))["']?(?:[\s,;|]+["']?(.+?(?:{_SUFFIX}|\.mat)\b)?.*)?""", re.I
 )
-_HEADER = re.compile(r"((image|img|mask|label|file|path|name|id|annotation)s?[\W_]*)+", re.I)
+_HEADER = re.compile(
+    r'"?(?:image|img|file|path|name|id|(mask|label|annotation))s?'
+    r'[ _]?(?:path|name|file|id|mask)?"?(?:[\t,;].*)?',
+    re.I,
+)
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
@@ -35,11 +41,14 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
 
 def read_list(path: Path) -> list[tuple[int, str, str | None]]:
     """The line number, image and mask of each entry, as they are written."""
-    rows = []
+    rows, mask_first = [], False
     for position, (number, line) in enumerate(read_lines(path)):
         if columns := _COLUMNS.fullmatch(line):
-            rows.append((number, columns[1], columns[2]))
-        elif position or not _HEADER.fullmatch(line.strip('"')):
+            image, mask = columns.groups()
+            rows.append((number, mask, image) if mask_first and mask else (number, image, mask))
+        elif position == 0 and (header := _HEADER.fullmatch(line)):
+            mask_first = bool(header[1])
+        else:
             rows.append((number, line.strip('"'), None))
     return rows
 
@@ -60,15 +69,17 @@ class FileIndex:
         return {_fold(path): path for path in self.paths}
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
+    def _by_ending(self) -> dict[str, list[str]]:
         groups = defaultdict(list)
-        for folded, path in self._folded.items():
-            groups[self._stem(folded.rpartition(".")[0])].append(path)
+        for folded, path in sorted(self._folded.items(), key=lambda item: len(item[0])):
+            for ending in self._endings(folded.rpartition(".")[0]):
+                groups[ending].append(path)
         return groups
 
-    @staticmethod
-    def _stem(path: str) -> str:
-        return path.rpartition("/")[2].removesuffix("_leftimg8bit")
+    def _endings(self, bare: str) -> list[str]:
+        """`a/b/c`, `b/c` and `c`."""
+        parts = bare.removesuffix("_leftimg8bit").split("/")
+        return parts[-1:] if self.by_name else ["/".join(parts[start:]) for start in range(len(parts))]
 
     def _spellings(self, path: str) -> Iterable[str]:
         if not re.match(r"/|\w:/", path):
@@ -83,23 +94,20 @@ class FileIndex:
         if written in self.paths:
             return [written]
         path = os.path.normpath(written.replace("\\", "/")).replace(os.sep, "/")
-        for spelling in self._spellings(path):
-            if spelling in self.paths or os.path.isfile(self.root / spelling):
-                return [spelling if spelling in self.paths else self._folded.get(_fold(spelling), spelling)]
-            if match := self._folded.get(_fold(spelling)):
-                return [match]
         folded = _fold(path)
-        has_suffix = folded.endswith(IMAGE_SUFFIXES)
+        has_suffix = folded.endswith((*IMAGE_SUFFIXES, ".mat"))
+        for spelling in self._spellings(path) if has_suffix else ():
+            if match := spelling if spelling in self.paths else self._folded.get(_fold(spelling)):
+                return [match]
+            if os.path.isfile(f"{self.root}/{spelling}"):
+                return [spelling]
         bare = folded.rpartition(".")[0] if has_suffix else folded
-        matches = self._by_stem.get(self._stem(bare), [])
-        if self.by_name:
-            return matches
         # A bare id, or a path that starts inside the image folder.
-        matches = [m for m in matches if f"/{_fold(m).rpartition('.')[0]}".endswith(f"/{bare}")]
-        return sorted(matches, key=len)[:1] if self._nested(matches, bare) else matches
-
-    @staticmethod
-    def _nested(matches: list[str], bare: str) -> bool:
-        """Whether the id `1` has one nearest match, as in `images/1.jpg` and `images/a/1.jpg`."""
-        folders = sorted((_fold(match).rpartition(bare)[0] for match in matches), key=len)
-        return all(folder.startswith(folders[0]) and folder != folders[0] for folder in folders[1:])
+        matches = self._by_ending.get(self._endings(bare)[0], [])[:MOST_NAMESAKES]
+        matches = [match for match in matches if _fold(match).endswith(folded)] or matches
+        if len(matches) < 2:
+            return matches
+        # The id `1` means `images/1.jpg` rather than `images/a/1.jpg`.
+        nearest, *others = matches
+        home = PurePosixPath(nearest).parent
+        return [nearest] if all(home in PurePosixPath(other).parent.parents for other in others) else matches

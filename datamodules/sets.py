@@ -25,8 +25,8 @@ class Finder:
     ) -> None:
         self.root, self.source, self.problems = root, source, problems
         self.layout = layout = scan(root)
-        own_classes = source.classes or source.mask_values or layout.class_files
-        self.dataset = source.dataset or (None if own_classes else benchmarks.recognise(layout))
+        own_classes = bool(source.classes or source.mask_values or layout.class_files)
+        self.dataset = source.dataset or benchmarks.recognise(root, layout, own_classes)
         self.splits = benchmarks.arrange(self.dataset, root, layout) if self.dataset else {}
         """The dataset's own splits."""
         self.images = layout.images
@@ -118,7 +118,8 @@ class Finder:
                 report.append(f"{path}, line {number}: {written} may be {some(found)}. Give its path.")
                 continue
             images.add(image := found[0])
-            if mask and len(files := self._file_index.find(mask)) == 1 and files != found:
+            files = [file for file in self._file_index.find(mask) if file != image] if mask else []
+            if len(files) == 1:
                 masks.add(files[0])
                 self.labels[image] = files[0]
                 self.layout.contested.pop(image, None)
@@ -170,22 +171,24 @@ class Finder:
         path = self._path_of(setting)
         return path.is_file() and path.suffix.lower() not in EXPORT_SUFFIXES
 
+    def _report_maskless(self, images: set[str], where: str, strict: bool) -> None:
+        bare = sorted(images - self.labels.keys())
+        if named := [f"{i} ({self._absent[i]} is missing)" if i in self._absent else i for i in bare]:
+            report = self.problems.errors if strict else self.problems.warnings
+            report.append(
+                f"{len(bare)} images of {where} have no mask: {some(named)}. Add it, or take them out."
+            )
+
     def given(self, name: str) -> set[str] | None:
         """The images of the setting `name`, or None if it is not set."""
         if (setting := getattr(self.source, name)) is None:
             return None
         path = self._path_of(setting)
         images = self._read_setting(name, path)
-        if name != "unlabeled" and (bare := sorted(images - self.labels.keys())):
-            named = [
-                f"{image} ({self._absent[image]} is missing)" if image in self._absent else image
-                for image in bare
-            ]
-            message = f"{len(bare)} images of --data.{name} {setting} have no mask: {some(named)}."
-            if not path.is_dir() or len(bare) == len(images):
-                self.problems.errors.append(f"{message} Add the masks, or take the images out.")
-            elif name != "labeled":
-                self.problems.warnings.append(f"{message} They are not used.")
+        if name != "unlabeled":
+            strict = not path.is_dir() or images.isdisjoint(self.labels)
+            if strict or name != "labeled":
+                self._report_maskless(images, f"--data.{name} {setting}", strict)
         if not images and name in ("val", "test"):
             self.problems.errors.append(f"--data.{name} {setting} holds no image.")
         return images
@@ -193,12 +196,20 @@ class Finder:
     def own(self, name: str, overridden: bool) -> set[str] | None:
         """The dataset's own set of this name, from a list file or else from its folders."""
         if not (lists := self.layout.lists.get(name)):
-            return self.splits.get(name)
+            images = self.splits.get(name)
+            if images and name in ("val", "test") and not overridden and not images.isdisjoint(self.labels):
+                self._report_maskless(images, f"the {name} split", strict=False)
+            return images
         if overridden:
             return self._read_list(self.root / lists[0], [])
         log.info(f"Using {lists[0]}.")
         # Tools write ImageSets for a whole task, even when only part of it is exported.
-        partial = "imagesets" in lists[0].lower()
-        return self._read_list(
-            self.root / lists[0], self.problems.warnings if partial else self.problems.errors
+        strict = "imagesets" not in lists[0].lower()
+        images = self._read_list(
+            self.root / lists[0], self.problems.errors if strict else self.problems.warnings
         )
+        if name == "train":  # Those listed without a mask are the pool.
+            self._report_maskless(images & self._absent.keys(), lists[0], strict=False)
+        elif name != "unlabeled":
+            self._report_maskless(images, lists[0], strict and not images.isdisjoint(self._absent))
+        return images

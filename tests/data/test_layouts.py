@@ -141,6 +141,31 @@ def test_class_files_however_they_are_saved(tmp_path, text):
     assert read_classes(tmp_path / "classes.txt").names == ["sky", "하늘 2b"]
 
 
+def test_a_damaged_class_table_is_not_taken_for_names(tmp_path):
+    (tmp_path / "classes.txt").write_text("0,sky\nn/a,road\n2,car\n")
+    with pytest.raises(UserError, match="line 2: 'n/a,road'"):
+        read_classes(tmp_path / "classes.txt")
+    (tmp_path / "classes.txt").write_text("person, rider\n2 wheeler\n3 wheeler\ncar\n")
+    assert read_classes(tmp_path / "classes.txt").names == ["person, rider", "2 wheeler", "3 wheeler", "car"]
+
+
+def test_names_without_folders_and_a_lost_validation_mask(tmp_path):
+    ordinary(tmp_path, 3)
+    add(tmp_path, "images/deeper/1.png", seed=9)
+    (tmp_path / "train.txt").write_text("0.png 0.png\n1\n")
+    (tmp_path / "val.txt").write_text("images/2.png masks/2.png\n")
+    assert paths(load(tmp_path).labeled) == ["images/0.png", "images/1.png"]
+    (tmp_path / "masks/2.png").unlink()
+    with pytest.raises(UserError, match=r"masks/2\.png is missing"):
+        load(tmp_path)
+
+
+def test_a_header_gives_the_order_of_columns(tmp_path):
+    ordinary(tmp_path, 2)
+    (tmp_path / "list.csv").write_text("mask_path,image_path,note\nmasks/1.png,images/1.png,good\n")
+    assert paths(load(tmp_path, labeled="list.csv").labeled) == ["images/1.png"]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
