@@ -1,0 +1,1 @@
+"""Bundled configs, found by name."""

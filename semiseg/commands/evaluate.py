@@ -1,0 +1,88 @@
+"""The `validate` and `test` commands."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from semiseg import distributed
+from semiseg.commands.arguments import bare_flags
+from semiseg.commands.experiment import LightningParser
+from semiseg.commands.launch import make_trainer, ranks
+from semiseg.commands.stored_data import inherit_settings, pool_of
+from semiseg.datamodules.module import SegmentationData
+from semiseg.errors import UserError
+from semiseg.files import write_json
+from semiseg.lightning_modules.evaluation import StoredModel
+from semiseg.model import Model
+from semiseg.scores import Scores
+
+TRAINER_OPTIONS = (
+    *("accelerator", "devices", "num_nodes", "precision", "deterministic", "enable_progress_bar"),
+    *("limit_val_batches", "limit_test_batches"),
+)
+
+
+def main(command: str, args: Sequence[str]) -> None:
+    parser = LightningParser(prog=f"semiseg {command}", description="Score a checkpoint.")
+    parser.add_argument(
+        "--ckpt_path", required=True, help="The checkpoint. Its run's data settings are the defaults."
+    )
+    parser.add_argument("--network", default="best", help="best, ensemble, or a name such as cnn.")
+    parser.add_argument(
+        "--window", type=int | None, help="Sliding windows of this side; 0 for the whole image."
+    )
+    parser.add_argument("--output", type=str | None, help="Also write the scores to this JSON file.")
+    parser.add_argument("--seed_everything", type=int, default=0, help="Scoring draws nothing at random.")
+    parser.add_lightning_class_args(SegmentationData, "data")
+    parser.add_lightning_class_args(pl.Trainer, "trainer")
+    options = parser.instantiate(parser.parse_args(bare_flags(args, ["--data.download"])))
+    split = "val" if command == "validate" else "test"
+    with ranks(vars(options.trainer)) as device:
+        model = Model(options.ckpt_path, "ensemble" if options.network == "best" else options.network, device)
+        if options.window is not None:
+            model.inference = replace(model.inference, window=options.window or None)
+        inherit_settings(options.data, model.stored["data"], args)
+        options.data.scan(pool_of(options.ckpt_path, options.data.root), spec=model.spec)
+        if not getattr(options.data.catalog, split):
+            raise UserError(f"Found no {split} set in {options.data.root}. Name one with --data.{split}.")
+        scores = score(model, options.network, options.data, split, vars(options.trainer))
+        if distributed.rank() == 0:
+            print_scores(scores)
+            if options.output:
+                write_json(Path(options.output), scores)
+
+
+def score(
+    model: Model,
+    network: str,
+    data: SegmentationData,
+    split: str,
+    options: Mapping[str, Any],
+    cached: bool = False,
+) -> Scores:
+    kept = {name: options[name] for name in TRAINER_OPTIONS}
+    trainer = make_trainer(kept | {"logger": False, "enable_checkpointing": False}, model.device)
+    module = StoredModel(model, network, cached)
+    (trainer.validate if split == "val" else trainer.test)(module, datamodule=data, verbose=False)
+    return module.scores
+
+
+def print_scores(scores: Mapping[str, Any]) -> None:
+    splits = [split for split in ("val", "test") if f"{split}/miou" in scores]
+    if not splits:
+        return
+    table = Table("class", *(f"{split} IoU" for split in splits))
+    for kind in ("iou/", "miou"):
+        prefix = f"{splits[-1]}/{kind}"
+        for name in [key.removeprefix(prefix) for key in scores if key.startswith(prefix)]:
+            values = [scores.get(f"{split}/{kind}{name}") for split in splits]
+            title = name if kind == "iou/" else f"mIoU {name[1:]}"
+            table.add_row(Text(title), *("-" if value is None else f"{value:.4f}" for value in values))
+        table.add_section()
+    Console().print(table)

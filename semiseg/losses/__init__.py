@@ -1,0 +1,6 @@
+"""Losses in plain torch."""
+
+from semiseg.losses.contrastive import Contrast, ContrastiveHead, class_aware_contrast
+from semiseg.losses.labeled import LabeledCriterion, LabeledLoss
+
+__all__ = ["Contrast", "ContrastiveHead", "LabeledCriterion", "LabeledLoss", "class_aware_contrast"]

@@ -1,0 +1,10 @@
+"""Segmentation networks."""
+
+from semiseg.networks.base import Encoding, Network, Output
+from semiseg.networks.deeplab_v2 import DeepLabV2
+from semiseg.networks.dpt import DPT
+from semiseg.networks.light_vit import LightViT
+from semiseg.networks.setr import SETR
+from semiseg.networks.smp import Smp
+
+__all__ = ["DPT", "SETR", "DeepLabV2", "Encoding", "LightViT", "Network", "Output", "Smp"]

@@ -1,0 +1,60 @@
+"""The decoders of segmentation_models.pytorch, over timm's pyramid encoders."""
+
+from typing import Any, Literal
+
+from torch import Tensor
+
+from semiseg.errors import UserError
+from semiseg.networks.base import Encoding, Network
+
+Decoder = Literal[
+    "unet", "unetplusplus", "manet", "linknet", "fpn", "deeplabv3", "deeplabv3plus", "upernet", "segformer"
+]
+
+
+class Smp(Network):
+    """An smp decoder on a ResNet, ConvNeXt, MobileNet, PVT or any other encoder with a feature pyramid.
+
+    Args:
+        decoder: smp's name of the architecture.
+        decoder_args: Its `decoder_...` arguments, such as `decoder_channels`.
+    """
+
+    def __init__(
+        self, decoder: Decoder = "deeplabv3plus", decoder_args: dict[str, Any] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.decoder, self.decoder_args = decoder, decoder_args or {}
+        # Anything else would reach timm, which can be told to open files.
+        for name in self.decoder_args:
+            if not name.startswith("decoder_"):
+                raise UserError(f"decoder_args holds {name!r}. Give only smp's decoder_... arguments.")
+
+    def make_layers(self, classes: int, bands: int) -> None:
+        import segmentation_models_pytorch as smp
+
+        pretrained = True if self.weights else None
+        try:
+            model = smp.create_model(
+                self.decoder,
+                f"tu-{self.encoder}",
+                pretrained,
+                bands,
+                classes,
+                **self.timm_options(),
+                **self.decoder_args,
+            )
+        except Exception as error:  # smp, timm and the hub raise many kinds
+            raise self.encoder_error(error) from error
+        self.backbone, self.head, self.classifier = model.encoder, model.decoder, model.segmentation_head[0]
+        self.width = model.segmentation_head[0].in_channels
+
+    def feature_maps(self, image: Tensor) -> Encoding:
+        return Encoding(self.backbone(image)[1:], image)
+
+    def pixel_features(self, encoding: Encoding) -> Tensor:
+        levels = [encoding.image, *encoding.maps]
+        if self.training and len(encoding.image) == 1:
+            # BatchNorm after global pooling refuses a single value.
+            return self.head([level.expand(2, -1, -1, -1) for level in levels])[:1]
+        return self.head(levels)

@@ -1,0 +1,92 @@
+"""A run's folder: one writer at a time, and one experiment."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from semiseg.errors import UserError
+from semiseg.files import write_text
+from semiseg.images import RUN_MARKER
+
+MAY_CHANGE = (
+    *("run_dir", "labels_from", "checkpoint_minutes", "wandb.*", "rounds", "format"),
+    *("data.root", "data.download", "data.num_workers", "model.init_args.compile"),
+    # What these lead to is compared instead, by the hashes of the sets.
+    *("data.labeled", "data.unlabeled", "data.val", "data.test", "data.classes"),
+    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy*", "trainer.plugins*"),
+    *(
+        "trainer.logger*",
+        "trainer.log_every_n_steps",
+        "trainer.enable_*",
+        "trainer.profiler*",
+        "trainer.max_time*",
+    ),
+    *(
+        "trainer.default_root_dir",
+        "trainer.benchmark",
+        "trainer.detect_anomaly",
+        "trainer.num_sanity_val_steps",
+    ),
+)
+_ONLY_WATCHING = ("Monitor", "ProgressBar", "ModelSummary")
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Hold the folder against other jobs. The system frees it when the process dies."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # The wait lets the loader processes of a job that was just killed go.
+        lock = filelock.FileLock(folder / ".lock").acquire(timeout=2)
+    except filelock.Timeout:
+        raise UserError(
+            f"Another job is writing to {folder}. Wait for it, or give another --run_dir."
+        ) from None
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to --run_dir {folder}: {error.strerror}. Give another folder."
+        ) from None
+    with lock:
+        if not (folder / RUN_MARKER).exists():
+            (folder / RUN_MARKER).touch()
+        for leftover in folder.glob("checkpoints/.*.partial.ckpt"):
+            leftover.unlink()
+        yield
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    return yaml.safe_load(path.read_bytes())
+
+
+def write_settings(path: Path, settings: Mapping[str, Any]) -> None:
+    write_text(path, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in settings.items():
+        if name == "callbacks":
+            value = [each for each in value or [] if not each["class_path"].endswith(_ONLY_WATCHING)]
+        flat |= (
+            flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+        )
+    return flat
+
+
+def refuse_changes(stored: Mapping[str, Any], wanted: Mapping[str, Any], folder: Path, remedy: str) -> None:
+    """Raise, with the differences, unless only settings that leave the results alone have changed."""
+    before, after = flatten(stored), flatten(wanted)
+    changes = [
+        f"  {name}: {before.get(name)!r} -> {after.get(name)!r}"
+        for name in sorted(before.keys() | after.keys())
+        if before.get(name) != after.get(name) and not any(fnmatchcase(name, free) for free in MAY_CHANGE)
+    ]
+    if changes:
+        raise UserError(
+            "\n".join([f"{folder} holds a run that differs from this one:", *changes[:20], remedy])
+        )

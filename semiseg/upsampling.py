@@ -1,0 +1,113 @@
+"""Bilinear upsampling fused with what follows it, a tile at a time.
+
+Logits at full resolution are the largest tensors of a training step. Bilinear upsampling is one
+matrix product per axis, so each tile is made from the few cells that it needs, used and dropped.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# A CPU wants tiles that stay in its cache; a GPU wants few kernel launches.
+CPU_TILE_ELEMENTS = 2**20
+GPU_TILE_ELEMENTS = 2**26
+_ALL = slice(None)
+
+
+class _Span(NamedTuple):
+    pixels: slice
+    cells: slice
+    weights: Tensor  # [pixels, cells]
+
+
+@lru_cache(maxsize=64)
+@torch.inference_mode(False)
+def _spans(cells: int, pixels: int, longest: int, device: torch.device) -> list[_Span]:
+    weights = F.interpolate(torch.eye(cells)[None], pixels, mode="linear")[0].T
+    spans, start = [], 0
+    for block in weights.tensor_split(-(-pixels // longest)):
+        used = block.any(0).nonzero()
+        source = slice(int(used[0]), int(used[-1]) + 1)
+        spans.append(
+            _Span(slice(start, start + len(block)), source, block[:, source].contiguous().to(device))
+        )
+        start += len(block)
+    return spans
+
+
+def _tiles(logits: Tensor, size: Sequence[int]) -> Iterator[tuple[_Span, _Span, Tensor]]:
+    batch, classes, height, width = logits.shape
+    budget = CPU_TILE_ELEMENTS if logits.is_cpu else GPU_TILE_ELEMENTS
+    side = max(16, int((budget / (batch * classes)) ** 0.5))
+    with torch.autocast(logits.device.type, enabled=False):
+        for rows, columns in product(
+            _spans(height, size[0], side, logits.device), _spans(width, size[1], side, logits.device)
+        ):
+            cells = logits[:, :, rows.cells, columns.cells].float().contiguous()
+            yield rows, columns, rows.weights @ (cells @ columns.weights.T)
+
+
+def _class_indices(labels: Tensor, classes: int) -> Tensor:
+    return labels.long().clamp(max=classes - 1)
+
+
+@torch.no_grad()
+def upsampled_argmax(logits: Tensor, size: Sequence[int], confidence: bool = True) -> tuple[Tensor, Tensor]:
+    """Labels (uint8) and their softmax probabilities, [B, *size], from logits [B, C, h, w].
+
+    Without `confidence`, the second tensor is empty.
+    """
+    labels = logits.new_empty((len(logits), *size), dtype=torch.uint8)
+    probabilities = logits.new_empty(labels.shape if confidence else (0,), dtype=torch.float32)
+    for rows, columns, tile in _tiles(logits, size):
+        where = (_ALL, rows.pixels, columns.pixels)
+        top, labels[where] = tile.max(1)
+        if confidence:
+            probabilities[where] = tile.sub_(top[:, None]).exp_().sum(1).reciprocal_()
+    return labels, probabilities
+
+
+@torch.no_grad()
+def upsampled_probability(logits: Tensor, labels: Tensor) -> Tensor:
+    """The softmax probability of each pixel's label, [B, H, W]."""
+    result = logits.new_empty(labels.shape, dtype=torch.float32)
+    for rows, columns, tile in _tiles(logits, labels.shape[-2:]):
+        where = (_ALL, rows.pixels, columns.pixels)
+        result[where] = tile.softmax(1).gather(1, _class_indices(labels[where], tile.shape[1])[:, None])[:, 0]
+    return result
+
+
+class _CrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        total = logits.new_zeros((), dtype=torch.float32)
+        gradient = logits.new_zeros(logits.shape, dtype=torch.float32)
+        for rows, columns, tile in _tiles(logits, labels.shape[-2:]):
+            where = (_ALL, _ALL, rows.pixels, columns.pixels)
+            index, weight = _class_indices(labels[where], tile.shape[1]), weights[where]
+            log_probabilities = tile.log_softmax(1)
+            total -= (log_probabilities.gather(1, index) * weight).sum()
+            slope = log_probabilities.exp_().mul_(weight.sum(1, keepdim=True)).scatter_add_(1, index, -weight)
+            gradient[:, :, rows.cells, columns.cells] += (rows.weights.T @ slope) @ columns.weights
+        ctx.save_for_backward(gradient)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        return ctx.saved_tensors[0] * upstream, None, None
+
+
+def upsampled_cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """The sum over pixels of weight times cross-entropy, in float32.
+
+    Args:
+        logits: [B, C, h, w].
+        labels: [B, K, H, W], K sets of labels for the same logits.
+        weights: [B, K, H, W]. They must be 0 where the label is no class.
+    """
+    return _CrossEntropy.apply(logits, labels, weights.float())
