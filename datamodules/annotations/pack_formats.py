@@ -42,7 +42,7 @@ def _labels(classes: Sequence[str], reserved: str) -> dict[int, tuple[str, Colou
     """Each class as a tool can spell it. Black is kept for the background, even when class 0 is not that."""
     background = find_background(classes)
     return {
-        index: (re.sub(reserved, "_", name), palette_colour(index or background or IGNORE - 1))
+        index: (re.sub(reserved, "_", name), palette_colour(index or background or len(classes)))
         for index, name in enumerate(classes)
         if index != background
     }

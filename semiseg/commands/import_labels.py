@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 def import_labels(
     export: str,
+    /,
     run_dir: str,
     unpainted: str = "auto",
     skip_rest: bool = False,
@@ -43,7 +44,7 @@ def import_labels(
         add_classes: Take labels that the project does not know as new classes.
         root: The folder of the images, if it has moved since they were chosen.
     """
-    run = Path(run_dir)
+    source, run = Path(export).expanduser(), Path(run_dir).expanduser()
     if not run.is_dir():
         raise UserError(f"The run folder {run} does not exist. Give the --run_dir that chose the images.")
     try:
@@ -52,7 +53,7 @@ def import_labels(
             if not (folder := root or pool.root) or not Path(folder).is_dir():
                 where = f"its images in {folder}, which is missing" if folder else "no chosen images"
                 raise UserError(f"{run} has {where}. Check --run_dir, or give the images' folder as --root.")
-            _import(Path(export), pool, Path(folder), unpainted, skip_rest, accept_unchanged, add_classes)
+            _import(source, pool, Path(folder), unpainted, skip_rest, accept_unchanged, add_classes)
     except Timeout as error:
         raise UserError(f"Another command is using {run}. Import once it has finished.") from error
 
@@ -77,12 +78,10 @@ def _import(
     if waiting := [path for path in pool.pending() if path in untouched]:
         log.warning(
             f"{len(waiting)} images came back blank or with their pre-annotation untouched, and were not "
-            f"taken: {_some(waiting)}. If they are right as they are, import with --accept_unchanged true."
+            f"taken: {_some(waiting)}. If they are right as they are, import with --accept_unchanged."
         )
     if not finished and not skipped:
-        remedy = (
-            "Label them, or pass --accept_unchanged true." if untouched else "Submit some, and export again."
-        )
+        remedy = "Label them, or pass --accept_unchanged." if untouched else "Submit some, and export again."
         raise UserError(f"None of the images in {source} is finished. {remedy}")
 
     before = pool.imported_masks()
@@ -164,7 +163,7 @@ def _map_classes(
         elif counts[value]:
             problems.append(
                 f"The label {label!r}, on {counts[value]} pixels, is not among {_some(classes, 30)}. "
-                "Rename it in the tool, or pass --add_classes true."
+                "Rename it in the tool, or pass --add_classes."
             )
 
     share = counts[UNPAINTED] / max(counts.sum(), 1)
