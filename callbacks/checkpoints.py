@@ -18,7 +18,7 @@ from semiseg.errors import UserError
 from semiseg.files import atomic_path
 
 log = logging.getLogger(__name__)
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
 
 
 def out_of_time(trainer: Any) -> bool:
@@ -80,10 +80,15 @@ class Checkpoints(Checkpoint):
         # These replace Lightning's handlers, which stop one rank alone or save in the middle of a step.
         # Lightning restores the earlier ones when the fit ends.
         for number in STOP_SIGNALS:
-            signal.signal(number, lambda received, _: setattr(self, "_signal", received))
+            signal.signal(number, self._note_signal)
+
+    def _note_signal(self, received: int, frame: object) -> None:
+        if received == self._signal == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        self._signal = received
 
     def on_train_batch_end(
-        self, trainer: pl.Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         parts = trainer.accumulate_grad_batches
         if (batch_idx + 1) % parts:
@@ -123,7 +128,5 @@ class Checkpoints(Checkpoint):
             logger.save()
         if received := int(flags[1]):
             name = signal.Signals(received).name
-            log.warning(
-                f"Stopped by {name} and saved step {trainer.global_step}. The same command goes on from there."
-            )
+            log.warning(f"Stopped by {name} and saved step {trainer.global_step}. The same command goes on.")
             raise SystemExit(128 + received)

@@ -24,7 +24,7 @@ class _Panel(NamedTuple):
 
 
 class Dashboard(pl.Callback):
-    """At each validation, writes `pictures/validation.png`, `pictures/pseudo_labels.png` and `confusion.json`."""
+    """At each validation, writes `confusion.json`, and `validation.png` and `pseudo_labels.png`."""
 
     def __init__(self, run_dir: Path) -> None:
         self.run_dir = run_dir

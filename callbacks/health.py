@@ -54,8 +54,8 @@ def collapse(miou: float, best: float) -> dict[str, str]:
     if miou >= COLLAPSED_SHARE * best:
         return {}
     return {
-        "collapse": f"validation has collapsed, from mIoU {best:.3f} to {miou:.3f}. best.ckpt keeps the better "
-        "model. Try a lower --model.lr or a higher --model.threshold."
+        "collapse": f"validation has collapsed, from mIoU {best:.3f} to {miou:.3f}. best.ckpt keeps the "
+        "better model. Try a lower --model.lr or a higher --model.threshold."
     }
 
 
@@ -63,8 +63,8 @@ def merging(total_variation: float | None) -> dict[str, str]:
     if total_variation is None or total_variation >= MERGED_BELOW:
         return {}
     return {
-        "merged": f"the two learners have merged (total variation {total_variation:.4f}), and have nothing left "
-        "to teach each other. Try more different networks or more noise."
+        "merged": f"the two learners have merged (total variation {total_variation:.4f}), and have "
+        "nothing left to teach each other. Try more different networks or more noise."
     }
 
 
@@ -77,9 +77,9 @@ def vanishing(classes: list[str], labeled: list[int], accepted: list[int]) -> di
         classes, (n / sum(labeled) for n in labeled), (n / sum(accepted) for n in accepted), strict=True
     )
     return {
-        f"class {name}": f"the class {name!r} has vanished from the pseudo-labels: {pseudo:.3%} of their pixels, "
-        f"against {true:.3%} of the labelled ones. Try a higher --model.labeled_loss.balance or a lower "
-        "--model.threshold, and compare with --model.unlabeled_weight 0."
+        f"class {name}": f"the class {name!r} has vanished from the pseudo-labels: {pseudo:.3%} of their "
+        f"pixels, against {true:.3%} of the labelled ones. Try a higher --model.labeled_loss.balance or a "
+        "lower --model.threshold, and compare with --model.unlabeled_weight 0."
         for name, true, pseudo in shares
         if pseudo * VANISHED_FACTOR < true
     }

@@ -103,6 +103,6 @@ class Query:
             contact_sheet(
                 (to_rgb(read_image(catalog.root / path)) for path in shown), captions, pictures / "query.png"
             )
-            embeddings = torch.stack([summary["embedding"] for summary in summaries.values()])
-            pool_map(embeddings, taken, picks, pictures / "pool_map.png")
+            assert descriptors.embeddings is not None
+            pool_map(descriptors.embeddings, taken, picks, pictures / "pool_map.png")
         write_json(draft, {"strategy": strategy, "round": number, "images": images})

@@ -3,7 +3,8 @@
 import logging
 import os
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from pytorch_lightning.loggers import Logger, WandbLogger
 from requests.utils import get_netrc_auth
 
+from semiseg import distributed
 from semiseg.files import write_text
 
 log = logging.getLogger(__name__)
@@ -39,7 +41,7 @@ class Wandb:
         offline = os.environ.get("WANDB_MODE", "").lower() in ("offline", "dryrun") or not _has_key()
         if offline:
             log.info(
-                f"W&B logs offline. To upload: wandb login, then wandb sync --append {run_dir}/wandb/offline-run-*"
+                f"W&B logs offline. After wandb login, run: wandb sync --append {run_dir}/wandb/offline-run-*"
             )
         group = self.group or (parent and f"{parent.resolve().name}-{_lasting_id(parent)}")
         name = " ".join(
@@ -90,3 +92,24 @@ def log_table(
 ) -> None:
     for logger in wandb_loggers(loggers):
         logger.log_table(key, columns, rows, step=step)
+
+
+def log_results(loggers: Iterable[Logger], metrics: dict[str, Any], curve: Sequence[dict[str, Any]]) -> None:
+    """The final figures as the run's summary, and the rounds so far as a chart."""
+    for logger in wandb_loggers(loggers):
+        import wandb
+
+        logger.experiment.summary.update(metrics)
+        if curve:
+            table = wandb.Table([*curve[0]], [[*row.values()] for row in curve])
+            chart = wandb.plot.line(table, "labels", "val/miou", title="mIoU against labels")
+            logger.experiment.log({"rounds/miou_against_labels": chart})
+
+
+@contextmanager
+def closing_runs(loggers: Iterable[Logger]) -> Iterator[None]:
+    """Finish the W&B runs afterwards, or the next round would log into this one's."""
+    with ExitStack() as stack:
+        for logger in wandb_loggers(loggers) if distributed.rank() == 0 else ():
+            stack.enter_context(logger.experiment)
+        yield

@@ -88,7 +88,7 @@ class TrainingBatches(Dataset):
         crops = Labeled(_stack_images(images), _stack(masks))
         if not draws:
             return LabeledBatch(crops)
-        weak, valid, strong, box = zip(*map(self._unlabeled, draws), strict=True)
+        weak, valid, strong, box = zip(*map(self.pool_views, draws), strict=True)
         views = _stack_images(strong, axis=1), _stack(box, axis=1)
         places = torch.tensor(pool_places)
         return Batch(
@@ -109,7 +109,8 @@ class TrainingBatches(Dataset):
         assert mask is not None
         return (image, mask) if self.views.whole else self._weak(image, mask, self._rng("labeled", draw))
 
-    def _unlabeled(self, draw: int) -> tuple[np.ndarray, ...]:
+    def pool_views(self, draw: int) -> tuple[np.ndarray, ...]:
+        """The weak view, its valid pixels, the strong views and their boxes."""
         rng = self._rng("pool", draw)
         weak, padding = self._weak(self._pool_image(draw), None, rng)
         boxes = np.stack(

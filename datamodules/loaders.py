@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 
 
 class RemainingBatches:
-    """Indices from `start` on. Its length is the whole run's, as Lightning counts the batches already done."""
+    """Indices from `start` on. Its length is the whole run's, as Lightning counts those done."""
 
     def __init__(self, start: int, total: int) -> None:
         self.start, self.total = start, total
@@ -39,7 +39,7 @@ def _start_worker(worker: int) -> None:
     if hasattr(signal, "sigtimedwait"):
         # A scheduler signals every process of a job. A worker that died of it would take the trainer
         # down before it has saved.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR1})
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR1, signal.SIGINT})
         threading.Thread(target=_obey_only_parent, args=(os.getppid(),), daemon=True).start()
 
 

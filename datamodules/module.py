@@ -78,7 +78,7 @@ class SegmentationData(DataSource, pl.LightningDataModule):
             pool,
             simulate=revealed is not None,
             revealed=revealed or (),
-            known_classes=spec and spec.classes,
+            known_classes=spec.classes if spec else None,
         )
         self.findings: Findings = inspect(self.catalog)
         self.findings.raise_errors()
@@ -92,12 +92,17 @@ class SegmentationData(DataSource, pl.LightningDataModule):
             self.findings.image_pixels.sum(0).tolist(),
         )
 
+        if self.spec.scale != 1:
+            log.info(
+                f"The network sees images at {self.spec.scale:.2f} times their size (data.working_size)."
+            )
+
     def check_trainable(self, views: Views, parts: int, tile_side: int) -> None:
         """Refuse what cannot be trained, with each batch split into `parts`."""
         if not self.catalog.labeled or not any(self.spec.class_pixels):
             raise UserError(
-                f"Found no labelled image in {self.catalog.root}. Name them with --data.labeled, run `check` to "
-                "see what was recognised, or run `select` to choose the first images to label."
+                f"Found no labelled image in {self.catalog.root}. Name them with --data.labeled, run "
+                "`check` to see what was recognised, or run `select` to choose the first images to label."
             )
         for name, size in zip(("batch_size", "unlabeled_batch_size"), self._batch_sizes, strict=True):
             if size % parts:
@@ -111,7 +116,7 @@ class SegmentationData(DataSource, pl.LightningDataModule):
             )
         if views.whole and (side := round(max(map(max, self.findings.sizes)) * self.spec.scale)) > tile_side:
             raise UserError(
-                f"Cached features come from whole images of at most {tile_side} pixels a side, and one has {side}. "
+                f"Cached features need whole images of at most {tile_side} pixels a side, not {side}. "
                 "Lower --data.working_size, or raise --model.inference.tile."
             )
 

@@ -38,7 +38,13 @@ def draw_scene(rng: np.random.Generator, size: tuple[int, int] = (96, 128)) -> t
 
 
 def write_scenes(
-    root: Path, labeled: int = 12, unlabeled: int = 120, val: int = 16, test: int = 16, seed: int = 0
+    root: Path,
+    labeled: int = 12,
+    unlabeled: int = 120,
+    val: int = 16,
+    test: int = 16,
+    seed: int = 0,
+    size: tuple[int, int] = (96, 128),
 ) -> Path:
     """Write a dataset of parallel `images` and `masks` folders. Unlabelled images get no mask."""
     rng = np.random.default_rng(seed)
@@ -48,10 +54,10 @@ def write_scenes(
         ("test", test, test),
     ):
         for index in range(count):
-            image, mask = draw_scene(rng)
+            image, mask = draw_scene(rng, size)
             name = f"{split}/{split}_{index:04d}.png"
             with atomic_path(root / "images" / name) as partial:
-                Image.fromarray(image).save(partial)
+                Image.fromarray(image).save(partial, compress_level=3)
             if index < with_mask:
                 write_mask(root / "masks" / name, mask)
     write_text(root / "classes.txt", "\n".join(CLASSES) + "\n")

@@ -16,7 +16,7 @@ from semiseg.lightning_modules.evaluation import Evaluator
 from semiseg.lightning_modules.statistics import LossWatch, StepStatistics
 from semiseg.losses import LabeledCriterion, LabeledLoss
 from semiseg.networks import Network
-from semiseg.pseudo_labels import PseudoLabels
+from semiseg.pseudo_labels import PseudoLabels, consistency_loss
 from semiseg.seeding import derive_seed
 from semiseg.spec import DataSpec
 from semiseg.teacher import follow, frozen_copy, ramped_decay
@@ -95,6 +95,11 @@ class Method(Evaluator):
         self.statistics.add_pseudo_labels(images, targets, threshold)
         return targets
 
+    def consistency(self, logits: Tensor, *targets: PseudoLabels, threshold: float) -> Tensor:
+        """The loss on pseudo-labels, with the labelled loss's class weights."""
+        weights = self.criterion.class_weights if self.loss_settings.balance else None
+        return consistency_loss(logits, *targets, threshold=threshold, class_weights=weights)
+
     def needed_views(self, max_steps: int) -> Views:
         return self.views if self.unlabeled_weight else replace(self.views, strong=0)
 
@@ -164,7 +169,9 @@ class Method(Evaluator):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         part = batch_idx % self.trainer.accumulate_grad_batches
-        torch.manual_seed(derive_seed(self.seed, self.global_step, part, self.global_rank))
+        # Seeding every kind of device takes milliseconds on a machine that has none.
+        reseed = torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed
+        reseed(derive_seed(self.seed, self.global_step, part, self.global_rank))
         if self.compile_mode:
             torch.compiler.cudagraph_mark_step_begin()
         losses = self.labeled_losses(batch.labeled) if isinstance(batch, LabeledBatch) else self.losses(batch)

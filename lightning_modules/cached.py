@@ -11,7 +11,7 @@ from semiseg.errors import UserError, require_within
 from semiseg.lightning_modules.fixmatch import FixMatch
 from semiseg.networks import Encoding
 from semiseg.noise import cutmix, scale_channels
-from semiseg.pseudo_labels import consistency_loss, resize_nearest
+from semiseg.pseudo_labels import resize_nearest
 
 
 class Cached(FixMatch):
@@ -41,7 +41,7 @@ class Cached(FixMatch):
         }
         if needs := [need for need, violated in conflicts.items() if violated]:
             raise UserError(
-                f"Training on cached features needs {'; '.join(needs)}. Set that, or use --config cpu/fixmatch."
+                f"The cached recipe needs {'; '.join(needs)}. Set that, or use --config cpu/fixmatch."
             )
 
     def needed_views(self, max_steps: int) -> Views:
@@ -64,14 +64,14 @@ class Cached(FixMatch):
         logits = self.student.decode(scale_channels(crops, factors)).logits
         losses["labeled"] = self.criterion(logits[:count], masks)
         if batch.pool:
-            losses["unlabeled"] = consistency_loss(
+            losses["unlabeled"] = self.consistency(
                 logits[count:], targets.mixed(batch.box), threshold=self.threshold
             )
         return losses
 
     @torch.no_grad()
     def _crops(self, batch: WholeBatch) -> tuple[Encoding, Tensor]:
-        """Random crops, cut on the encoder's grid, of the labelled images and then the pool's, and the masks."""
+        """Random crops on the encoder's grid, labelled ones first, and their masks."""
         unit = self.student.size_multiple
         encodings = [
             self.student.encode_cached(image) for image in (*(x.image for x in batch.labeled), *batch.pool)
@@ -85,11 +85,12 @@ class Cached(FixMatch):
                 (torch.rand(2) * (grid - extent / 2 + 1) - extent / 4).long().clamp(0 * grid, grid - extent)
             )
             window = _Window(corner.tolist(), extent.tolist(), grid.tolist(), bool(torch.rand(()) < 0.5))
-            crops.append(Encoding([*map(window.cut, encoding.maps)], window.cut(encoding.image)))
+            crops.append(
+                Encoding([window.cut(level).float() for level in encoding.maps], window.cut(encoding.image))
+            )
             if index < len(batch.labeled):
                 masks.append(window.cut(resize_nearest(batch.labeled[index].mask, encoding.image.shape[-2:])))
-        joined = Encoding.join(crops)
-        return joined._replace(maps=[level.float() for level in joined.maps]), torch.cat(masks)
+        return Encoding.join(crops), torch.cat(masks)
 
 
 class _Window:

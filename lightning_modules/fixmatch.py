@@ -9,7 +9,7 @@ from semiseg.batch import Batch, Unlabeled, Views
 from semiseg.errors import require_within
 from semiseg.lightning_modules.supervised import Supervised
 from semiseg.noise import cutmix
-from semiseg.pseudo_labels import PseudoLabels, consistency_loss
+from semiseg.pseudo_labels import PseudoLabels
 
 
 class FixMatch(Supervised):
@@ -43,5 +43,5 @@ class FixMatch(Supervised):
         on_labeled, on_strong = logits.split([len(labeled.image), len(strong)])
         return {
             "labeled": self.criterion(on_labeled, labeled.mask) / 2,
-            "unlabeled": consistency_loss(on_strong, targets, threshold=self.threshold) / 2,
+            "unlabeled": self.consistency(on_strong, targets, threshold=self.threshold) / 2,
         }

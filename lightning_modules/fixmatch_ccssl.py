@@ -9,7 +9,6 @@ from semiseg.batch import Batch, Views
 from semiseg.lightning_modules.fixmatch import FixMatch
 from semiseg.losses import Contrast, ContrastiveHead
 from semiseg.noise import cutmix
-from semiseg.pseudo_labels import consistency_loss
 from semiseg.spec import DataSpec
 
 
@@ -47,7 +46,7 @@ class FixMatchCCSSL(FixMatch):
         )
         return {
             "labeled": self.criterion(logits[:count], labeled.mask),
-            "unlabeled": consistency_loss(
+            "unlabeled": self.consistency(
                 logits[count : count + len(box)], targets, threshold=self.threshold
             ),
             "contrast": self.heads["contrast"](features[count:], targets),

@@ -15,7 +15,7 @@ from semiseg.losses import Contrast, ContrastiveHead
 from semiseg.networks import Encoding, Network
 from semiseg.noise import cutmix
 from semiseg.prototypes import Prototypes
-from semiseg.pseudo_labels import consistency_loss, resize_nearest
+from semiseg.pseudo_labels import resize_nearest
 from semiseg.spec import DataSpec
 from semiseg.teacher import follow, frozen_copy
 
@@ -125,7 +125,7 @@ class RobustMutualLearning(Method):
             lessons = [target for source, target in targets.items() if self.indirect or source != name]
             on_strong = logits[count : count + len(box)]
             losses[f"labeled/{name}"] = self.criterion(logits[:count], labeled.mask)
-            losses[f"unlabeled/{name}"] = consistency_loss(on_strong, *lessons, threshold=self.threshold)
+            losses[f"unlabeled/{name}"] = self.consistency(on_strong, *lessons, threshold=self.threshold)
             if self.contrast:
                 losses[f"contrast/{name}"] = self.heads[name](features[count:], targets[name])
         return losses

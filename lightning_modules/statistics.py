@@ -71,6 +71,7 @@ class LossWatch:
             for name, value in zip(names, values, strict=True):
                 if not value.isfinite():
                     raise UserError(
-                        f"The loss {name!r} became {float(value)} at step {step + 1}. Teachers and checkpoints "
-                        "are from before it. In a new --run_dir, lower --model.lr or set --trainer.precision 32."
+                        f"The loss {name!r} became {float(value)} at step {step + 1}. Teachers and "
+                        "checkpoints are from before it. In a new --run_dir, lower --model.lr or set "
+                        "--trainer.precision 32."
                     )

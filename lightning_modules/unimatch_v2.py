@@ -7,7 +7,6 @@ from torch import Tensor
 from semiseg.batch import Batch, Unlabeled, Views
 from semiseg.lightning_modules.fixmatch import FixMatch
 from semiseg.noise import complementary_masks, cutmix, scale_channels
-from semiseg.pseudo_labels import consistency_loss
 from semiseg.seeding import derive_seed
 
 
@@ -41,7 +40,7 @@ class UniMatchV2(FixMatch):
         ).logits
         on_labeled, *on_strong = logits.split([count, len(pool.weak), len(pool.weak)])
         first, second = (
-            consistency_loss(view, targets.mixed(box), threshold=self.threshold)
+            self.consistency(view, targets.mixed(box), threshold=self.threshold)
             for view, box in zip(on_strong, pool.box, strict=True)
         )
         return {"labeled": self.criterion(on_labeled, labeled.mask) / 2, "unlabeled": (first + second) / 4}

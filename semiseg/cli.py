@@ -1,6 +1,7 @@
 """The command line. Each command is imported only when it runs, so that `--help` is quick."""
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -8,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from semiseg.errors import UserError
+from semiseg.process import tune_process
 
 COMMANDS = {
     "fit": ("fit", "Train, then score the best checkpoint. The same command resumes."),
@@ -36,6 +38,7 @@ def main(args: Sequence[str] | None = None) -> None:
         print(USAGE)
         return
     _set_up_messages()
+    tune_process()
     if os.getcwd() not in sys.path:  # a config may name a method from a file in the working folder
         sys.path.append(os.getcwd())
     try:
@@ -77,6 +80,8 @@ class _Console(logging.Handler):
 
 
 def _set_up_messages() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     logger = logging.getLogger("semiseg")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_Console()], False

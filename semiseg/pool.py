@@ -1,14 +1,15 @@
 """The record of which pool images were asked for, and what came back."""
 
 import logging
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
 from semiseg.errors import UserError
-from semiseg.files import file_digest, read_json, write_json
+from semiseg.files import atomic_path, file_digest, read_json, write_json
 
 FORMAT_VERSION = 1
 log = logging.getLogger(__name__)
@@ -72,6 +73,13 @@ class Pool:
         record = asdict(self)
         del record["run_dir"]
         write_json(self.run_dir / "pool.json", {"version": FORMAT_VERSION, **record})
+
+    def copy_to(self, run_dir: Path) -> None:
+        """Start another run from this record and its imported masks."""
+        for mask in [entry.mask for entry in (*self.entries.values(), *self.lost) if entry.mask]:
+            with atomic_path(run_dir / mask) as partial:
+                shutil.copyfile(self.run_dir / mask, partial)
+        replace(self, run_dir=run_dir).save()
 
     def ask(self, root: Path, paths: Iterable[str], round: int) -> None:
         """Mark images as pending. One that is already on record keeps its entry."""

@@ -36,7 +36,7 @@ class PoolScorer:
     def __call__(
         self, root: Path, paths: Sequence[str], masks: Mapping[str, Callable[[], np.ndarray]]
     ) -> dict[str, Summary]:
-        """Summaries, on every rank, of those `paths` that can be read. `masks` reads the labelled ones' masks."""
+        """Summaries, on every rank, of the readable `paths`. `masks` reads the labelled ones' masks."""
         cache = DiskCache("descriptors", DESCRIPTOR_CACHE_GB)
         weights = weights_digest(self.network if self.trained else self.network.backbone)
         model = digest(weights, repr((type(self.network), self.spec, self.trained, self.tile_side)))

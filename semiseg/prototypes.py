@@ -26,7 +26,7 @@ class Prototypes(nn.Module):
 
     @torch.no_grad()
     def update(self, features: Tensor, labels: Tensor) -> None:
-        """Learn from features [B, D, h, w] and labels [B, h, w] on all ranks. Other labels than classes are skipped."""
+        """Learn from features [B, D, h, w] and labels [B, h, w] on all ranks, skipping IGNORE."""
         with torch.autocast(features.device.type, enabled=False):
             cells = _unit_cells(features).flatten(0, 2)
             member = (

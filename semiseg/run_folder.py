@@ -60,7 +60,10 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    return yaml.safe_load(path.read_bytes())
+    try:
+        return dict(yaml.safe_load(path.read_bytes()))
+    except (yaml.YAMLError, TypeError, ValueError) as error:
+        raise UserError(f"{path} is not a YAML file of settings. Mend it: {error}") from None
 
 
 def write_settings(path: Path, settings: Mapping[str, Any]) -> None:
@@ -68,7 +71,7 @@ def write_settings(path: Path, settings: Mapping[str, Any]) -> None:
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         if name == "callbacks":
             value = [each for each in value or [] if not each["class_path"].endswith(_ONLY_WATCHING)]
@@ -78,13 +81,17 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def affects_results(setting: str) -> bool:
+    return not any(fnmatchcase(setting, free) for free in MAY_CHANGE)
+
+
 def refuse_changes(stored: Mapping[str, Any], wanted: Mapping[str, Any], folder: Path, remedy: str) -> None:
     """Raise, with the differences, unless only settings that leave the results alone have changed."""
     before, after = flatten(stored), flatten(wanted)
     changes = [
         f"  {name}: {before.get(name)!r} -> {after.get(name)!r}"
         for name in sorted(before.keys() | after.keys())
-        if before.get(name) != after.get(name) and not any(fnmatchcase(name, free) for free in MAY_CHANGE)
+        if before.get(name) != after.get(name) and affects_results(name)
     ]
     if changes:
         raise UserError(

@@ -1,6 +1,7 @@
 """What a model must know about the data that it is trained on."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +40,9 @@ class DataSpec:
     def rescale(self, images: Tensor) -> Tensor:
         if self.scale == 1:
             return images
-        size = [torch.sym_max(1, torch.sym_int(side * self.scale + 0.5)) for side in images.shape[-2:]]
+        size: list[Any] = [
+            torch.sym_max(1, torch.sym_int(side * self.scale + 0.5)) for side in images.shape[-2:]
+        ]
         return F.interpolate(images, size, mode="bilinear", antialias=True)
 
     def gain_and_offset(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -21,3 +22,46 @@ def shared():
     if not folder.is_dir():
         pytest.skip("../shared is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A small dataset that no test may change."""
+    from semiseg.datamodules.scenes import write_scenes
+
+    return write_scenes(tmp_path_factory.mktemp("scenes"), labeled=4, unlabeled=12, val=5, test=3)
+
+
+@pytest.fixture(scope="session")
+def trained(scenes, tmp_path_factory):
+    """The folder of a finished run of mutual learning that has learnt something."""
+    from tests import tiny
+
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    trainer = {"max_steps": 40, "val_check_interval": 15}
+    tiny.fit(folder, "RobustMutualLearning", scenes, model={"ema_decay": 0.7, "warmup": 0.8}, trainer=trainer)
+    return folder
+
+
+@pytest.fixture
+def refused(capsys):
+    """Runs a command that must fail cleanly, and returns its message."""
+    from tests import tiny
+
+    def run(*args):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            tiny.run(*args)
+        message = capsys.readouterr().err
+        assert stop.value.code == 1 and "error: " in message and "Traceback" not in message
+        return message[message.index("error: ") :]
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def messages_reach_caplog():
+    """The command line takes over the package's logger, and tests run it in this process."""
+    yield
+    logger = logging.getLogger("semiseg")
+    logger.handlers, logger.propagate = [], True

@@ -9,7 +9,7 @@ model:
     lr_warmup: 0.03
     ema_decay: 0.95
     threshold: 0.8
-    labeled_loss: {balance: 0.3}
+    labeled_loss: {balance: 0.3, dice: 1.0}
 data:
   working_size: 416
   batch_size: 4

@@ -1,5 +1,6 @@
 """The `validate` and `test` commands."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,14 +13,16 @@ from rich.text import Text
 
 from semiseg import distributed
 from semiseg.commands.arguments import bare_flags
-from semiseg.commands.experiment import LightningParser
-from semiseg.commands.launch import make_trainer, ranks
+from semiseg.commands.experiment import LightningParser, with_configs
+from semiseg.commands.launch import ranks
 from semiseg.commands.stored_data import inherit_settings, pool_of
+from semiseg.commands.trainers import make_trainer
 from semiseg.datamodules.module import SegmentationData
 from semiseg.errors import UserError
 from semiseg.files import write_json
 from semiseg.lightning_modules.evaluation import StoredModel
 from semiseg.model import Model
+from semiseg.run_folder import read_settings
 from semiseg.scores import Scores
 
 TRAINER_OPTIONS = (
@@ -41,7 +44,11 @@ def main(command: str, args: Sequence[str]) -> None:
     parser.add_argument("--seed_everything", type=int, default=0, help="Scoring draws nothing at random.")
     parser.add_lightning_class_args(SegmentationData, "data")
     parser.add_lightning_class_args(pl.Trainer, "trainer")
-    options = parser.instantiate(parser.parse_args(bare_flags(args, ["--data.download"])))
+    parser.add_argument(
+        "-c", "--config", action="config", help="A config of `fit`, for its data and devices."
+    )
+    words, _ = with_configs(args, _scoring_settings)
+    options = parser.instantiate(parser.parse_args(bare_flags(words, ["--data.download"])))
     split = "val" if command == "validate" else "test"
     with ranks(vars(options.trainer)) as device:
         model = Model(options.ckpt_path, "ensemble" if options.network == "best" else options.network, device)
@@ -56,6 +63,12 @@ def main(command: str, args: Sequence[str]) -> None:
             print_scores(scores)
             if options.output:
                 write_json(Path(options.output), scores)
+
+
+def _scoring_settings(config: Path) -> str:
+    settings = read_settings(config)
+    trainer = {name: value for name, value in settings.get("trainer", {}).items() if name in TRAINER_OPTIONS}
+    return json.dumps({"data": settings.get("data", {}), "trainer": trainer})
 
 
 def score(

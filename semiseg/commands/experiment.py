@@ -1,6 +1,6 @@
 """The options of `fit` and `rounds`, on LightningCLI."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,17 @@ def find_config(name: str) -> Path:
     )
 
 
+def with_configs(args: Sequence[str], as_value: Callable[[Path], str]) -> tuple[list[str], list[Path]]:
+    """The arguments with `as_value` of each config's file in place of its name, and those files."""
+    words = [part for arg in args for part in (arg.split("=", 1) if arg.startswith("--config=") else [arg])]
+    configs = {
+        at + 1: find_config(words[at + 1]) for at, word in enumerate(words[:-1]) if word in ("--config", "-c")
+    }
+    return [as_value(configs[at]) if at in configs else word for at, word in enumerate(words)], [
+        *configs.values()
+    ]
+
+
 class LightningParser(Parser, LightningArgumentParser):
     """Lightning's parser, with errors as `UserError`."""
 
@@ -68,7 +79,7 @@ class Experiment(LightningCLI):
             "--run_dir", type=str | None, help="The run's folder. By default runs/<config name>."
         )
         parser.add_argument(
-            "--labels_from", type=str | None, help="Also use the labels imported into this run."
+            "--labels_from", type=str | None, help="Start with a copy of the labels imported into that run."
         )
         parser.add_argument(
             "--checkpoint_minutes", type=float, default=10.0, help="The longest time between saves."
@@ -76,13 +87,8 @@ class Experiment(LightningCLI):
         parser.add_class_arguments(Wandb, "wandb")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        words = [
-            part for arg in args for part in (arg.split("=", 1) if arg.startswith("--config=") else [arg])
-        ]
-        places = [place + 1 for place, word in enumerate(words[:-1]) if word in ("--config", "-c")]
-        for place in places:
-            words[place] = str(find_config(words[place]))
-        recipes = [Path(words[place]) for place in places if _names_a_method(Path(words[place]))]
+        words, configs = with_configs(args, str)
+        recipes = [config for config in configs if _names_a_method(config)]
         if not recipes and not any(
             word.partition("=")[0] in ("--model", "--model.class_path") for word in words
         ):

@@ -14,17 +14,19 @@ from pytorch_lightning.loggers import CSVLogger
 from semiseg import distributed
 from semiseg.callbacks import AtomicCheckpointIO, Checkpoints, Dashboard, Health, Progress
 from semiseg.callbacks.checkpoints import out_of_time
-from semiseg.callbacks.wandb_run import Wandb, wandb_loggers
+from semiseg.callbacks.wandb_run import Wandb, closing_runs, log_results
 from semiseg.checkpoint import network_weights, read_checkpoint
 from semiseg.commands.evaluate import print_scores, score
 from semiseg.commands.experiment import Experiment
-from semiseg.commands.launch import as_list, make_trainer, ranks
+from semiseg.commands.launch import ranks
+from semiseg.commands.trainers import as_list, make_trainer
 from semiseg.datamodules.module import SegmentationData
 from semiseg.errors import UserError
 from semiseg.files import read_json, write_json
 from semiseg.lightning_modules import Method
 from semiseg.model import Model
 from semiseg.pool import Pool
+from semiseg.results import curve_rows
 from semiseg.run_folder import read_settings, refuse_changes, write_settings
 
 log = logging.getLogger(__name__)
@@ -40,7 +42,9 @@ def main(command: str, args: Sequence[str]) -> None:
         experiment.generate_data()
         fit = Fit(*experiment.fresh_parts(), experiment.settings, folder, device)
         with distributed.first_rank_first():
-            fit.data.scan(Pool.load(labels_from or folder))
+            if labels_from and not (folder / "pool.json").exists():
+                Pool.load(labels_from).copy_to(folder)
+            fit.data.scan(Pool.load(folder))
         fit.run()
 
 
@@ -81,31 +85,26 @@ class Fit:
         trainer = self._trainer(checkpoints)
         if resuming:
             log.info(f"Resuming from step {read_checkpoint(checkpoints.last)['global_step']}.")
-        trainer.fit(
-            self.method,
-            datamodule=self.data,
-            ckpt_path=checkpoints.last if resuming else None,
-            weights_only=True,
-        )
-
-        metrics = self._results(trainer, checkpoints.best, hashes)
-        if trainer.is_global_zero:
-            self.method.record(
-                {name: value for name, value in metrics.items() if name.startswith(("test/", "images/"))}
-            )
-            for logger in trainer.loggers:
-                logger.finalize("success")
-            for wandb_logger in wandb_loggers(trainer.loggers):
-                wandb_logger.experiment.summary.update(metrics)
-                wandb_logger.experiment.finish()
-            write_json(self.folder / "metrics.json", metrics)
-            print_scores(metrics)
-            log.info(f"Done after {time.monotonic() - started:.0f} s. The model is {checkpoints.best}.")
-            if not metrics["finished"]:
-                log.warning(
-                    f"trainer.max_time ran out at step {trainer.global_step}. The same command goes on."
-                )
+        with closing_runs(trainer.loggers):
+            last = checkpoints.last if resuming else None
+            trainer.fit(self.method, datamodule=self.data, ckpt_path=last, weights_only=True)
+            metrics = self._results(trainer, checkpoints.best, hashes)
+            if trainer.is_global_zero:
+                self._publish(trainer, metrics)
+                log.info(f"Done after {time.monotonic() - started:.0f} s. The model is {checkpoints.best}.")
         distributed.barrier()
+
+    def _publish(self, trainer: pl.Trainer, metrics: dict[str, Any]) -> None:
+        self.method.record(
+            {name: value for name, value in metrics.items() if name.startswith(("test/", "images/"))}
+        )
+        for logger in trainer.loggers:
+            logger.save()
+        write_json(self.folder / "metrics.json", metrics)
+        log_results(trainer.loggers, metrics, curve_rows(self.parent) if self.parent else [])
+        print_scores(metrics)
+        if not metrics["finished"]:
+            log.warning(f"trainer.max_time ran out at step {trainer.global_step}. The same command goes on.")
 
     def _refuse_changes(self, hashes: dict[str, str]) -> None:
         stored = read_settings(self.folder / "config.yaml") | {
@@ -173,6 +172,10 @@ class Fit:
         return make_trainer(options, self.device)
 
     def _results(self, trainer: pl.Trainer, best: Path, hashes: dict[str, str]) -> dict[str, Any]:
+        if not best.exists():
+            raise UserError(
+                f"Training stopped at step {trainer.global_step}, with no model. Raise trainer.max_time."
+            )
         catalog, checkpoint = self.data.catalog, read_checkpoint(best)
         metrics: dict[str, Any] = dict(checkpoint["semiseg"]["scores"])
         if metrics:
@@ -181,7 +184,7 @@ class Fit:
         if catalog.test:
             model = Model(best, "ensemble", self.device, allow=self.method.network_classes())
             metrics |= score(model, "best", self.data, "test", self.trainer_options, cached=True)
-        sets = {
+        sets: dict[str, Sequence[Any]] = {
             "labeled": catalog.labeled,
             "unlabeled": catalog.unlabeled,
             "val": catalog.val,
@@ -193,7 +196,7 @@ class Fit:
             "best_step": checkpoint["global_step"],
             "steps": trainer.global_step,
             "finished": finished,
-            "evaluation": f"{self.method.inference}, scale {self.data.spec.scale:.3g}, absent classes skipped",
+            "evaluation": f"{self.method.inference}, scale {self.data.spec.scale:.3g}, absent skipped",
             **{f"images/{name}": len(images) for name, images in sets.items()},
             **{f"split/{name}": value for name, value in hashes.items()},
         }

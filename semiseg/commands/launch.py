@@ -1,27 +1,38 @@
-"""Starting the ranks, and making Trainers for them."""
+"""Starting the ranks, directly or under torchrun or SLURM."""
 
 import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pytorch_lightning as pl
 import torch
 from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 
 from semiseg import distributed
-from semiseg.callbacks import ProgressBar
 from semiseg.errors import UserError
-from semiseg.hardware import fastest_dtype
 from semiseg.run_folder import claimed
 
-PRECISIONS = {torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed", torch.float32: "32-true"}
-for _name in ("pytorch_lightning", "lightning_fabric"):
-    logging.getLogger(_name).setLevel(logging.WARNING)
+logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where to run.
+
+    Args:
+        accelerator: Such as cpu or cuda. By default a GPU, if there is one.
+        devices: How many devices share the work on each node, or a list of them.
+        num_nodes: How many nodes.
+    """
+
+    accelerator: str = "auto"
+    devices: list[int] | int | str = 1
+    num_nodes: int = 1
 
 
 def under_srun() -> bool:
@@ -34,7 +45,7 @@ def check_slurm(devices: int, nodes: int) -> None:
     if (tasks, given_nodes) != (devices * nodes, nodes):
         raise UserError(
             f"SLURM started {tasks} tasks on {given_nodes} nodes, but trainer.devices={devices} and "
-            f"trainer.num_nodes={nodes}. Use --ntasks-per-node={devices} --nodes={nodes}, or change the config."
+            f"trainer.num_nodes={nodes}. Use --ntasks-per-node={devices} --nodes={nodes}, or change those."
         )
 
 
@@ -62,40 +73,3 @@ def ranks(trainer: Mapping[str, Any], run_dir: Path | None = None) -> Iterator[t
             raise UserError(f"The launcher disagrees with {hardware}: {error}") from None
         yield fabric.device
         distributed.barrier()
-
-
-def make_trainer(options: Mapping[str, Any], device: torch.device) -> pl.Trainer:
-    """A Trainer with the precision that is fast on `device`, unless the user chose one."""
-    callbacks, plugins = (as_list(options.get(name)) for name in ("callbacks", "plugins"))
-    if options.get("enable_progress_bar") is not False and not any(
-        isinstance(callback, pl.callbacks.ProgressBar) for callback in callbacks
-    ):
-        callbacks.append(ProgressBar())
-    if under_srun():
-        plugins.append(SLURMEnvironment(auto_requeue=False))
-    precision = options.get("precision") or PRECISIONS[fastest_dtype(device.type)]
-    if precision in ("16-true", "bf16-true"):
-        raise UserError(
-            f"trainer.precision={precision} would stop the teachers moving. Use {precision[:-4]}mixed."
-        )
-    ours = {
-        "callbacks": callbacks,
-        "plugins": plugins,
-        "precision": precision,
-        "use_distributed_sampler": False,
-    }
-    try:
-        # The methods synchronise BatchNorm themselves.
-        return pl.Trainer(**{**options, **ours, "sync_batchnorm": False})
-    except (ValueError, MisconfigurationException) as error:
-        raise UserError(f"The trainer settings do not work: {error}") from None
-
-
-def as_list(value: Any) -> list[Any]:
-    return (
-        list(value)
-        if isinstance(value, list)
-        else []
-        if value is None or isinstance(value, bool)
-        else [value]
-    )

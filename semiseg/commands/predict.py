@@ -13,6 +13,8 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
+from semiseg import distributed
+from semiseg.commands.launch import Hardware, ranks
 from semiseg.errors import UserError
 from semiseg.files import atomic_path
 from semiseg.images import RUN_MARKER, find_images, overlay, to_rgb, write_mask
@@ -30,7 +32,7 @@ def predict(
     overlays: bool = False,
     confidence: bool = False,
     window: int | None = None,
-    device: str | None = None,
+    trainer: Hardware = Hardware(),
 ) -> None:
     """Write one PNG of class indices per image, at its original size and relative path.
 
@@ -42,19 +44,32 @@ def predict(
         overlays: Also write each image with its classes' colours, as NAME.overlay.jpg.
         confidence: Also write each pixel's confidence, from 0 to 255, as NAME.confidence.png.
         window: Sliding windows of this side; 0 for the whole image. By default, as in validation.
-        device: Such as cpu or cuda:1. By default a GPU, if there is one.
+        trainer: The devices that share the images.
     """
     folder = Path(output).expanduser()
     targets = plan_outputs(
         [Path(each).expanduser() for each in ([input] if isinstance(input, str) else input)], folder
     )
-    model = Model(ckpt_path, network, device)
-    if window is not None:
-        model.inference = replace(model.inference, window=window or None)
-    folder.mkdir(parents=True, exist_ok=True)
-    if not any(folder.iterdir()):
-        (folder / RUN_MARKER).touch()  # so that predictions are never taken for images or labels
+    with ranks(vars(trainer)) as device:
+        model = Model(ckpt_path, network, device)
+        if window is not None:
+            model.inference = replace(model.inference, window=window or None)
+        with distributed.first_rank_first():
+            folder.mkdir(parents=True, exist_ok=True)
+            if not any(folder.iterdir()):
+                (folder / RUN_MARKER).touch()  # so that predictions are never taken for images or labels
+        share = dict([*targets.items()][distributed.rank() :: distributed.world_size()])
+        shares = distributed.gathered(write_predictions(model, share, overlays, confidence))
+    skipped = [path for paths in shares for path in paths]
+    log.info(f"Wrote {len(targets) - len(skipped)} masks to {folder}.")
+    if skipped:
+        raise UserError(f"{len(skipped)} images got no mask, such as {skipped[0]}. The reasons are above.")
 
+
+def write_predictions(
+    model: Model, targets: dict[Path, Path], overlays: bool = False, confidence: bool = False
+) -> list[Path]:
+    """Returns the images that could not be read. Reading and writing overlap with the network's work."""
     skipped: list[Path] = []
     images = read_ahead(targets, partial(load, spec=model.spec), skipped)
     writing: deque[Future[None]] = deque()
@@ -72,9 +87,7 @@ def predict(
                 writing.popleft().result()
         for future in writing:
             future.result()
-    log.info(f"Wrote {len(targets) - len(skipped)} masks to {folder}.")
-    if skipped:
-        raise UserError(f"{len(skipped)} images got no mask, such as {skipped[0]}. The reasons are above.")
+    return skipped
 
 
 def plan_outputs(inputs: Sequence[Path], folder: Path) -> dict[Path, Path]:

@@ -15,12 +15,14 @@ from semiseg.callbacks import Acquisition
 from semiseg.callbacks.query import PackFormat, Query
 from semiseg.commands.experiment import Experiment
 from semiseg.commands.fit import Fit, is_finished
-from semiseg.commands.launch import as_list, ranks
+from semiseg.commands.launch import ranks
 from semiseg.commands.select import untrained_scorer
+from semiseg.commands.trainers import as_list
 from semiseg.errors import UserError, require_within
 from semiseg.files import atomic_path, read_json
 from semiseg.plots import label_curve
 from semiseg.pool import Pool
+from semiseg.results import curve_rows
 from semiseg.run_folder import read_settings, refuse_changes, write_settings
 
 log = logging.getLogger(__name__)
@@ -116,8 +118,8 @@ class Rounds(Experiment):
         if answered or not pending or folder.exists():
             return False
         log.info(
-            f"Waiting for labels for {len(pending)} images, such as {pending[0]}. Put their masks with the others, "
-            f"or run `import EXPORT --run_dir {self.run_dir}`. Then run this command again."
+            f"Waiting for labels for {len(pending)} images, such as {pending[0]}. Put their masks with the "
+            f"others, or run `import EXPORT --run_dir {self.run_dir}`. Then run this command again."
         )
         return True
 
@@ -138,20 +140,6 @@ def main(command: str, args: Sequence[str]) -> None:
 def _is_complete(folder: Path) -> bool:
     only_selected = not (folder / "config.yaml").exists()
     return (folder / "query.json").exists() and (only_selected or is_finished(folder))
-
-
-def curve_rows(run_dir: Path) -> list[dict[str, Any]]:
-    results = {path.parent.name: read_json(path) for path in sorted(run_dir.glob("round_*/metrics.json"))}
-    return [
-        {
-            "round": int(name[6:]),
-            "labels": x["images/labeled"],
-            "val/miou": x.get("val/miou"),
-            "test/miou": x.get("test/miou"),
-        }
-        for name, x in results.items()
-        if x["finished"]
-    ]
 
 
 def write_curve(run_dir: Path) -> None:

@@ -7,7 +7,7 @@ import torch
 
 from semiseg import distributed
 from semiseg.callbacks.query import PackFormat, Query
-from semiseg.commands.launch import ranks
+from semiseg.commands.launch import Hardware, ranks
 from semiseg.commands.stored_data import inherit_settings
 from semiseg.datamodules.catalog import Catalog, build_catalog
 from semiseg.datamodules.checks import value_range
@@ -32,8 +32,7 @@ def select(
     options: dict[str, Any] | None = None,
     encoder: str = DINOV2_SMALL,
     weights: bool | str = True,
-    devices: int | str = "auto",
-    num_nodes: int = 1,
+    trainer: Hardware = Hardware(),
     seed_everything: int = 0,
 ) -> None:
     """Choose images to label, and write RUN/query.json. Images that were asked for before are left out.
@@ -48,13 +47,12 @@ def select(
         options: The strategy's own settings.
         encoder: Without a checkpoint, the timm Vision Transformer that describes the images.
         weights: Its weights: true to download them, or a file.
-        devices: How many devices share the pool on each node.
-        num_nodes: How many nodes.
+        trainer: The devices that share the pool.
         seed_everything: The seed.
     """
     query, folder = Query(budget, strategy, options or {}, format), Path(run_dir).expanduser()
     query.check(has_model=ckpt_path is not None)
-    with ranks({"devices": devices, "num_nodes": num_nodes}, folder) as device:
+    with ranks(vars(trainer), folder) as device:
         torch.manual_seed(seed_everything)
         pool = Pool.load(folder)
         model = Model(ckpt_path, device=device) if ckpt_path else None

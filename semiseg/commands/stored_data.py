@@ -14,7 +14,8 @@ _PATHS = ("labeled", "unlabeled", "val", "test", "classes")
 def inherit_settings(data: DataSource, stored: Mapping[str, Any], args: Sequence[str] = ()) -> None:
     """Fill in what the user left unsaid. Stored paths apply only where they exist under this root."""
     given = {arg.partition("=")[0].removeprefix("--data.") for arg in args}
-    root = Path(data.root or ".").expanduser().resolve()
+    data.root = data.root or stored["root"]
+    root = Path(data.root).expanduser().resolve()
     for field in fields(DataSource):
         value = stored.get(field.name)
         if (

@@ -21,6 +21,7 @@ class LabeledLoss:
     Args:
         balance: Weigh each class by its share of the labelled pixels to the power of minus this.
             0 is no weighting, and 1 makes classes count equally. Shares count as at least 0.1%.
+            Pseudo-labels get the same weights.
         dice: Weight of an added soft Dice loss.
         ohem_threshold: Keep only pixels whose true class has at most this probability.
         ohem_keep: With `ohem_threshold`, keep at least this many of the hardest pixels per device.
@@ -41,10 +42,10 @@ class LabeledCriterion(nn.Module):
         super().__init__()
         self.settings = settings
         pixels = torch.tensor(class_pixels, dtype=torch.float32)
+        shares = pixels / pixels.sum().clamp(min=1)
+        raw = shares.clamp(min=RAREST_SHARE) ** -settings.balance
         weights = torch.zeros(IGNORE + 1)
-        weights[: len(pixels)] = (pixels / pixels.sum().clamp(min=1)).clamp(
-            min=RAREST_SHARE
-        ) ** -settings.balance
+        weights[: len(pixels)] = raw / (raw * shares).sum()  # so that the mean pixel weighs 1
         self.register_buffer("class_weights", weights, persistent=False)
 
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:

@@ -158,7 +158,7 @@ class Network(nn.Module):
 
     def normalise(self, images: Tensor) -> Tensor:
         step = self.size_multiple
-        size = [
+        size: list[Any] = [
             torch.sym_max(self.smallest_side, (side + step // 2) // step * step) for side in images.shape[-2:]
         ]
         images = (images.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
@@ -170,7 +170,9 @@ class Network(nn.Module):
         """As `encode`, for images that will be seen again. With a cache, the maps are float16."""
         if not self.cache_gb:
             return self.encode(images)
-        return Encoding.join([self._encode_once(image[None]) for image in images])
+        encodings = [self._encode_once(image[None]) for image in images]
+        with torch.autocast(images.device.type, enabled=False):  # bfloat16 autocast cannot join float16
+            return Encoding.join(encodings)
 
     def _encode_once(self, image: Tensor) -> Encoding:
         cache, identity = self._cache

@@ -1,0 +1,156 @@
+"""What `speed.py` times. Each function gets a process, generated scenes and random weights."""
+
+import os
+import random
+import tempfile
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import baseline
+import cv2
+import pytorch_lightning as pl
+import torch
+import yaml
+from measuring import DEVICE, GPU, Memory, Phases, now
+
+from semiseg import hardware
+from semiseg.batch import Views
+from semiseg.commands.evaluate import TRAINER_OPTIONS, score
+from semiseg.commands.experiment import Experiment, find_config
+from semiseg.commands.fit import Fit
+from semiseg.commands.predict import plan_outputs, write_predictions
+from semiseg.datamodules.loaders import make_loader
+from semiseg.datamodules.module import SegmentationData
+from semiseg.images import find_images
+from semiseg.model import Model
+from semiseg.pool_scoring import PoolScorer
+from semiseg.streaming import batched, load
+from semiseg.upsampling import upsampled_cross_entropy
+
+Result = dict[str, float]
+WORKERS = min(8, hardware.usable_cores() - 1) if GPU else 0
+
+
+class _Stopwatch(pl.Callback):
+    def __init__(self) -> None:
+        self.phases, self.memory, self.peak = Phases(), Memory(), 0.0
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self.phases.ended("data wait")
+
+    def on_before_backward(self, *_: Any) -> None:
+        self.phases.ended("forward")
+
+    def on_after_backward(self, *_: Any) -> None:
+        self.phases.ended("backward")
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self.phases.ended("update")
+        self.peak = self.memory.peak()
+
+
+def _class_names(classes: int) -> list[str]:
+    return [f"class{index}" for index in range(classes)]
+
+
+def fit(
+    root: Path, config: str, steps: tuple[int, int], classes: int, vit: str | None, options: list[str]
+) -> Result:
+    """Whole steps of the real `fit`. `steps` is how many to discard and how many to time."""
+    networks = yaml.safe_load(find_config(config).read_text())["model"]["init_args"].keys() & {
+        "network",
+        "cnn",
+        "transformer",
+    }
+    options = [*(f"--model.{name}.weights=false" for name in networks), *options]
+    options += [f"--model.{name}.encoder={vit}" for name in networks - {"cnn"} if vit]
+    options += ["--model.warmup=0"] if "cnn" in networks else []
+    quiet = ["--trainer.limit_val_batches=0", "--trainer.enable_progress_bar=false", "--trainer.devices=1"]
+    folder = Path(tempfile.mkdtemp(prefix="fit", dir=root.parent))
+    data = [f"--data.root={root}", f"--data.classes={_class_names(classes)}", "--data.working_size=null"]
+    experiment = Experiment(
+        "fit", ["--config", config, *options, *quiet, *data, f"--trainer.max_steps={sum(steps)}"]
+    )
+    run, stopwatch = Fit(*experiment.fresh_parts(), experiment.settings, folder, DEVICE), _Stopwatch()
+    run.data.scan()
+    run.trainer_options["callbacks"] = [stopwatch]
+    run.run()
+    (folder / "checkpoints" / "best.ckpt").replace(root.parent / "latest.ckpt")
+    (folder / "checkpoints" / "last.ckpt").unlink()
+    pool_images = (run.data.unlabeled_batch_size or run.data.batch_size) * bool(run.method.views.strong)
+    return stopwatch.phases.summary(run.data.batch_size + pool_images, steps[0]) | {"GB": stopwatch.peak}
+
+
+def published(
+    root: Path, steps: tuple[int, int], classes: int, vit: str, batch: int, crop: int, bf16: bool
+) -> Result:
+    memory, data = Memory(), SegmentationData(root=str(root), batch_size=batch, crop_size=crop)
+    data.scan()
+    batches = make_loader(data.training_batches(Views(strong=2)), WORKERS, GPU, sampler=range(sum(steps)))
+    return baseline.train(batches, vit, classes, bf16).summary(2 * batch, steps[0]) | {"GB": memory.peak()}
+
+
+def loss(classes: int, side: int, tiled: bool) -> Result:
+    """Upsampling and cross-entropy, forward and backward, from DPT's resolution, on two images."""
+    logits = torch.randn(2, classes, side * 8 // 14, side * 8 // 14, device=DEVICE, requires_grad=True)
+    labels, memory, times = torch.randint(classes, (2, side, side), device=DEVICE), Memory(), []
+    weights = torch.ones_like(labels[:, None], dtype=torch.float32)
+    for _ in range(5):
+        start = now()
+        value = (
+            upsampled_cross_entropy(logits, labels[:, None], weights)
+            if tiled
+            else baseline.full_resolution_loss(logits, labels)
+        )
+        torch.autograd.grad(value, logits)
+        times.append(now() - start)
+    return {"per second": 2 / sorted(times)[2], "GB": memory.peak()}
+
+
+def loading(root: Path, crop: int, count: int, ours: bool) -> Result:
+    """One loader process making a weak and two strong views of each image."""
+    torch.set_num_threads(1)
+    cv2.setNumThreads(0)
+    random.seed(0)
+    data = SegmentationData(root=str(root), crop_size=crop)
+    data.scan()
+    batches, pool = data.training_batches(Views(strong=2)), data.catalog.unlabeled
+    start = now()
+    for draw in range(count):
+        batches.pool_views(draw) if ours else baseline.pillow_views(root / pool[draw % len(pool)], crop)
+    return {"per second": count / (now() - start)}
+
+
+def inference(root: Path, job: str) -> Result:
+    """The latest `fit` case's model on the validation images. Loading the model is not timed."""
+    model, folder = Model(root.parent / "latest.ckpt"), root / "images" / "val"
+    network, names = model.networks["model"], find_images(folder)
+    data = SegmentationData(root=str(root), classes=model.classes)
+    data.scan(spec=model.spec)
+    batches = [
+        batch.to(DEVICE) for _, batch in batched((load(folder / name, model.spec) for name in names), DEVICE)
+    ]
+    os.environ["SEMISEG_CACHE"] = tempfile.mkdtemp(dir=root.parent)
+
+    def bare(count: int) -> None:
+        with torch.inference_mode(), hardware.autocast(DEVICE):
+            for batch in islice(batches, count):
+                network(batch)
+
+    options = dict.fromkeys(TRAINER_OPTIONS) | {
+        "accelerator": "auto",
+        "devices": 1,
+        "num_nodes": 1,
+        "enable_progress_bar": False,
+    }
+    jobs = {
+        "bare network": lambda: bare(len(batches)),
+        "predict": lambda: write_predictions(model, plan_outputs([folder], root.parent / job)),
+        "validate": lambda: score(model, "best", data, "val", options),
+        "pool scoring": lambda: PoolScorer(network, model.spec)(folder, names, {}),
+    }
+    bare(2)
+    start = now()
+    jobs[job]()
+    return {"per second": len(names) / (now() - start)}
