@@ -34,6 +34,8 @@ class ProgressBar(TQDMProgressBar):
 class Progress(pl.Callback):
     """Logs losses, learning rates, throughput, data wait and memory, and each validation's scores."""
 
+    _validated = False
+
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._images, self._waiting, self._working, self._mark = 0, 0.0, 0.0, time.perf_counter()
 
@@ -42,7 +44,9 @@ class Progress(pl.Callback):
         return self._mark - previous
 
     def on_train_batch_start(self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self._waiting += self._lap()
+        # The gap after a validation also holds the pictures and the checkpoint.
+        self._waiting += self._lap() * (not self._validated)
+        self._validated = False
         if isinstance(batch, WholeBatch):
             self._images += len(batch.labeled) + len(batch.pool)
         else:
@@ -83,4 +87,4 @@ class Progress(pl.Callback):
                 if name.startswith("val/miou")
             ]
             log.info(f"Step {trainer.global_step}: {', '.join(mious)}")
-            self._lap()
+            self._validated = True

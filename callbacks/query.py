@@ -59,8 +59,9 @@ class Query:
             pool.save()
             if self.format and images:
                 predict = model and (lambda path: model(catalog.root / path))
+                pack = pool.run_dir / "to_label"  # one for all rounds, so that one project in the tool serves
                 classes = model.classes if model else pool.classes
-                log.info(pack_query(self.format, catalog.root, images, classes, predict, folder / "to_label"))
+                log.info(pack_query(self.format, catalog.root, images, classes, predict, pack))
             draft.replace(folder / "query.json")
             log.info(f"{query['strategy']} chose {len(images)} images to label: {folder / 'query.json'}")
         distributed.barrier()

@@ -145,7 +145,7 @@ def test_rounds_wait_for_people_and_go_on_after_an_import(tmp_path, all_labelled
         tiny.run("rounds", *options)
         assert len(tiny.queries(run)) == 1 and "Waiting for labels for 3 images" in capsys.readouterr().err
 
-    tiny.run("import", run / "round_00/to_label", "--run_dir", run, "--accept_unchanged")
+    tiny.run("import", run / "to_label", "--run_dir", run, "--accept_unchanged")
     tiny.run("rounds", *options)
     assert tiny.read(run / "round_01/metrics.json")["images/labeled"] == 5
 
