@@ -17,7 +17,8 @@ model:
     lr: 4.0e-3
     ema_decay: 0.9
     threshold: 0.8
-    warmup: 0.5
+    unlabeled_weight: 0.2
+    warmup: 0.3
     labeled_loss: {balance: 0.3}
 data:
   generate: true

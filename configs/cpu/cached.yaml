@@ -8,7 +8,8 @@ model:
     lr: 5.0e-3
     lr_warmup: 0.03
     ema_decay: 0.95
-    threshold: 0.8
+    threshold: 0.5
+    unlabeled_weight: 0.3
     labeled_loss: {balance: 0.3, dice: 1.0}
 data:
   working_size: 416

@@ -12,7 +12,8 @@ model:
     lr_warmup: 0.03
     ema_decay: 0.95
     labeled_loss: {balance: 0.3, dice: 1.0}
-    threshold: 0.9
+    threshold: 0.7
+    unlabeled_weight: 0.3
     contrast: {cells: 256}
 data:
   working_size: 416
@@ -21,5 +22,5 @@ data:
   crop_size: 168
   scale_range: [0.75, 1.33]
 trainer:
-  max_steps: 400
-  val_check_interval: 0.25
+  max_steps: 500
+  val_check_interval: 0.2

@@ -6,7 +6,7 @@ model:
       class_path: semiseg.networks.Smp
       init_args:
         encoder: mobilenetv3_small_100.lamb_in1k
-        encoder_lr: 1.0e-3
+        encoder_lr: 3.0e-4
         decoder: segformer
         decoder_args: {decoder_segmentation_channels: 32}
         dropout: 0.05
@@ -22,8 +22,11 @@ model:
     lr_warmup: 0.03
     ema_decay: 0.95
     labeled_loss: {balance: 0.3, dice: 1.0}
-    threshold: 0.9
-    warmup: 0.4
+    threshold: 0.7
+    # In so few steps, two unlabelled crops at full weight drown the labels, and a frozen stage lags.
+    unlabeled_weight: 0.2
+    stages: 0
+    warmup: 0.3
 data:
   working_size: 416
   batch_size: 4
@@ -31,5 +34,5 @@ data:
   crop_size: 168
   scale_range: [0.75, 1.33]
 trainer:
-  max_steps: 400
+  max_steps: 500
   val_check_interval: 0.2

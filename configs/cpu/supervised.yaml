@@ -18,5 +18,5 @@ data:
   crop_size: 168
   scale_range: [0.75, 1.33]
 trainer:
-  max_steps: 600
-  val_check_interval: 0.25
+  max_steps: 500
+  val_check_interval: 0.2
