@@ -55,7 +55,7 @@ class Query:
             images = [(image["path"], image["score"]) for image in query["images"]]
             pool.classes = pool.classes or catalog.classes
             pool.mark_done(sample.path for sample in catalog.labeled)
-            pool.ask(catalog.root, [path for path, _ in images], query["round"])
+            pool.ask(catalog.root, [path for path, _ in images], query["round"], catalog.hidden)
             pool.save()
             if self.format and images:
                 predict = model and (lambda path: model(catalog.root / path))

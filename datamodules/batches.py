@@ -15,6 +15,7 @@ from semiseg.batch import Batch, Example, Labeled, LabeledBatch, Unlabeled, View
 from semiseg.datamodules.augment import Photometric, cutmix_box, resize_mask, weak_view
 from semiseg.datamodules.catalog import Catalog, Sample
 from semiseg.errors import UserError
+from semiseg.inference import cut
 from semiseg.seeding import derive_seed
 from semiseg.spec import DataSpec
 from semiseg.streaming import load
@@ -82,7 +83,8 @@ class TrainingBatches(Dataset):
         if self.views.whole:
             boxes = np.array([cutmix_box(self.views.cutmix, self._rng("box", draw)) for draw in draws])
             whole = [Labeled(_stack_images([image]), _stack([mask])) for image, mask in labeled]
-            pool = [_stack_images([self._pool_image(draw)]) for draw in draws]
+            found = {draw: self._pool_image(draw) for draw in draws}
+            pool = [_stack_images([image[self._tile(image, "pool", draw)]]) for draw, image in found.items()]
             return WholeBatch(whole, pool, torch.from_numpy(boxes), self.crop_size)
         images, masks = zip(*labeled, strict=True)
         crops = Labeled(_stack_images(images), _stack(masks))
@@ -107,7 +109,15 @@ class TrainingBatches(Dataset):
         sample = self.catalog.labeled[self._index("labeled", draw, len(self.catalog.labeled))]
         image, mask = self._read(sample.path, sample)
         assert mask is not None
-        return (image, mask) if self.views.whole else self._weak(image, mask, self._rng("labeled", draw))
+        if self.views.whole:
+            tile = self._tile(image, "labeled", draw)
+            return image[tile], mask[tile]
+        return self._weak(image, mask, self._rng("labeled", draw))
+
+    def _tile(self, image: np.ndarray, stream: str, draw: int) -> tuple[slice, ...]:
+        """All of a small image. A large one gives a random tile of a fixed grid, which can be cached."""
+        rng = self._rng(stream, draw)
+        return tuple(slice(*rng.choice(cut(side, self.views.whole or side))) for side in image.shape[:2])
 
     def pool_views(self, draw: int) -> tuple[np.ndarray, ...]:
         """The weak view, its valid pixels, the strong views and their boxes."""

@@ -34,9 +34,11 @@ class Catalog:
     val: list[Sample]
     test: list[Sample]
     unlabeled: list[str]
-    """The pool, relative to the root. Nothing here knows of its masks."""
+    """The pool, relative to the root. Nothing here leads to its masks."""
     noted: Problems = field(default_factory=Problems)
     """What was found wrong without opening the images."""
+    hidden: frozenset[str] = frozenset()
+    """The pool images that have a mask on disk."""
 
     def _fingerprint(self, samples: Sequence[Sample]) -> str:
         parts = []
@@ -186,7 +188,10 @@ def build_catalog(
     if pool and not simulate and (pool.entries or pool.lost):
         pool.follow_renames(root, finder.images)
     imported = pool.imported_masks() if pool and not simulate else {}
-    asked = {image: entry.round for image, entry in pool.entries.items()} if pool else {}
+    entries = pool.entries if pool else {}
+    asked = {
+        image: entry.round for image, entry in entries.items() if entry.mask or not entry.had_hidden_mask
+    }
     split = split_images(
         finder, asked, set(imported), set(revealed) if simulate else None, known_classes is None
     )
@@ -214,4 +219,5 @@ def build_catalog(
         f"{len(val)} validation and {len(test)} test "
         f"images; {len(classes)} classes{': ' if classes else ''}{some(classes, 12)}."
     )
-    return Catalog(root, classes, labeled, val, test, sorted(split.unlabeled), problems)
+    hidden = frozenset(split.unlabeled & finder.labels.keys())
+    return Catalog(root, classes, labeled, val, test, sorted(split.unlabeled), problems, hidden)

@@ -97,7 +97,7 @@ class SegmentationData(DataSource, pl.LightningDataModule):
                 f"The network sees images at {self.spec.scale:.2f} times their size (data.working_size)."
             )
 
-    def check_trainable(self, views: Views, parts: int, tile_side: int) -> None:
+    def check_trainable(self, views: Views, parts: int) -> None:
         """Refuse what cannot be trained, with each batch split into `parts`."""
         if not self.catalog.labeled or not any(self.spec.class_pixels):
             raise UserError(
@@ -113,11 +113,6 @@ class SegmentationData(DataSource, pl.LightningDataModule):
         if views.whole and tuple(self.scale_range) != (1, 1):
             raise UserError(
                 f"Cached features cannot be rescaled by {self.scale_range}. Set data.scale_range=[1,1]."
-            )
-        if views.whole and (side := round(max(map(max, self.findings.sizes)) * self.spec.scale)) > tile_side:
-            raise UserError(
-                f"Cached features need whole images of at most {tile_side} pixels a side, not {side}. "
-                "Lower --data.working_size, or raise --model.inference.tile."
             )
 
     def source_settings(self) -> dict[str, Any]:

@@ -25,13 +25,12 @@ class Cached(FixMatch):
             an encoder pass.
     """
 
-    views = Views(whole=True)
-
     def __init__(self, channel_dropout: float = 0.3, steps_per_image: int = 10, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         require_within(0, 0.95, channel_dropout=channel_dropout)
         require_within(1, None, steps_per_image=steps_per_image)
         self.channel_dropout, self.steps_per_image = channel_dropout, steps_per_image
+        self.views = Views(whole=self.inference.tile_side)
         conflicts = {
             "network.cache_gb above 0, and a frozen encoder": not self.student.cache_gb,
             "network.drop_path=0": self.student.drop_path,

@@ -15,7 +15,8 @@ class Views:
         photometric: The noise that makes a strong view from the weak one.
         cutmix: Probability that a strong view gets a CutMix box.
         start: The step from which unlabelled images are loaded.
-        whole: Give a `WholeBatch` of unaugmented images instead of stacked crops.
+        whole: Give a `WholeBatch` of unaugmented images instead of stacked crops. A longer side than
+            this is cut, on a fixed grid.
         pool_size: Draw from a seeded subset of the pool of at most this size.
     """
 
@@ -23,7 +24,7 @@ class Views:
     photometric: Literal["jitter", "randaugment", "none"] = "jitter"
     cutmix: float = 0.5
     start: int = 0
-    whole: bool = False
+    whole: int | None = None
     pool_size: int | None = None
 
 

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -25,6 +25,8 @@ class Entry:
     """Spares reading a file that has not been touched."""
     mask: str | None = None
     """The imported mask, relative to the run folder."""
+    had_hidden_mask: bool = False
+    """A mask lay on disk before the image was asked for, so it is no answer."""
 
     @classmethod
     def of(cls, image: Path, round: int) -> Self:
@@ -81,10 +83,12 @@ class Pool:
                 shutil.copyfile(self.run_dir / mask, partial)
         replace(self, run_dir=run_dir).save()
 
-    def ask(self, root: Path, paths: Iterable[str], round: int) -> None:
+    def ask(self, root: Path, paths: Iterable[str], round: int, hidden: Container[str] = ()) -> None:
         """Mark images as pending. One that is already on record keeps its entry."""
         self.root = str(root.resolve())
-        self.entries |= {path: Entry.of(root / path, round) for path in paths if path not in self.entries}
+        for path in paths:
+            if path not in self.entries:
+                self.entries[path] = replace(Entry.of(root / path, round), had_hidden_mask=path in hidden)
 
     def mark_done(self, paths: Iterable[str]) -> None:
         """Mark images as labelled. Paths that were never asked for are passed over."""

@@ -33,12 +33,14 @@ MAY_CHANGE = (
         "trainer.num_sanity_val_steps",
     ),
 )
+_WRITTEN = ("config.yaml", "metrics.json", "query.json", "curve.csv", "checkpoints", "pictures", "labels")
 _ONLY_WATCHING = ("Monitor", "ProgressBar", "ModelSummary")
 
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Hold the folder against other jobs. The system frees it when the process dies."""
+    _refuse_foreign_files(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # The wait lets the loader processes of a job that was just killed go.
@@ -57,6 +59,15 @@ def claimed(folder: Path) -> Iterator[None]:
         for leftover in folder.glob("checkpoints/.*.partial.ckpt"):
             leftover.unlink()
         yield
+
+
+def _refuse_foreign_files(folder: Path) -> None:
+    if any((folder / name).exists() for name in (RUN_MARKER, "splits.json", "pool.json", "rounds.yaml")):
+        return
+    if taken := [name for name in _WRITTEN if (folder / name).exists()]:
+        raise UserError(
+            f"--run_dir {folder} is no semiseg run, and its {taken[0]} would be replaced. Give a new folder."
+        )
 
 
 def read_settings(path: Path) -> dict[str, Any]:

@@ -130,7 +130,7 @@ class Fit:
                 f"trainer.max_steps={options['max_steps']}, but it sets the schedule. Give a positive number."
             )
         parts = distributed.world_size() * options["accumulate_grad_batches"]
-        self.data.check_trainable(self.method.views, parts, self.method.inference.tile_side)
+        self.data.check_trainable(self.method.views, parts)
         if not self.data.catalog.unlabeled and self.method.views.strong:
             log.info("There is no unlabelled image, so training uses the labels alone.")
 
@@ -196,7 +196,8 @@ class Fit:
             "best_step": checkpoint["global_step"],
             "steps": trainer.global_step,
             "finished": finished,
-            "evaluation": f"{self.method.inference}, scale {self.data.spec.scale:.3g}, absent skipped",
+            "evaluation": f"{self.method.inference}, absent classes skipped",
+            "scale": self.data.spec.scale,
             **{f"images/{name}": len(images) for name, images in sets.items()},
             **{f"split/{name}": value for name, value in hashes.items()},
         }

@@ -1,5 +1,6 @@
 """Reading a dataset in the way that a checkpoint's run read it."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from semiseg.datamodules.source import DataSource
 from semiseg.pool import Pool
 
+log = logging.getLogger(__name__)
 _PATHS = ("labeled", "unlabeled", "val", "test", "classes")
 
 
@@ -16,19 +18,19 @@ def inherit_settings(data: DataSource, stored: Mapping[str, Any], args: Sequence
     given = {arg.partition("=")[0].removeprefix("--data.") for arg in args}
     data.root = data.root or stored["root"]
     root = Path(data.root).expanduser().resolve()
+    same_root, inherited = stored["root"] == str(root), {}
     for field in fields(DataSource):
-        value = stored.get(field.name)
-        if (
-            value is None
-            or field.name in (*given, "root", "download")
-            or getattr(data, field.name) != field.default
-        ):
+        name, value = field.name, stored.get(field.name, field.default)
+        if name in (*given, "root", "download") or not getattr(data, name) == field.default != value:
             continue
-        if field.name in _PATHS and isinstance(value, str):
-            elsewhere = Path(value).is_absolute() and stored["root"] != str(root)
-            if elsewhere or not (root / value).exists():
-                continue
-        setattr(data, field.name, value)
+        is_path = name in _PATHS and isinstance(value, str)
+        if is_path and not (root / value).exists():
+            continue
+        if same_root or not (name == "dataset" or (is_path and Path(value).is_absolute())):
+            inherited[name] = value
+    vars(data).update(inherited)
+    if inherited:
+        log.info(f"As in the checkpoint's run: {', '.join(f'data.{k}={v}' for k, v in inherited.items())}.")
 
 
 def pool_of(ckpt_path: str, root: str | None) -> Pool | None:

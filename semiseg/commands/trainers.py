@@ -1,6 +1,7 @@
 """Making Trainers for the ranks that are running."""
 
 import logging
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import pytorch_lightning as pl
 import torch
 from lightning_fabric.plugins.environments import SLURMEnvironment
 from lightning_fabric.utilities.exceptions import MisconfigurationException
+from pytorch_lightning.strategies import DDPStrategy
 
 from semiseg.callbacks import ProgressBar
 from semiseg.commands.launch import under_srun
@@ -32,6 +34,11 @@ def make_trainer(options: Mapping[str, Any], device: torch.device) -> pl.Trainer
         raise UserError(
             f"trainer.precision={precision} would stop the teachers moving. Use {precision[:-4]}mixed."
         )
+    strategy = options.get("strategy", "auto")
+    if not isinstance(strategy, DDPStrategy) and not re.fullmatch(
+        r"auto|ddp(_find_unused_parameters_\w+)?", str(strategy)
+    ):
+        raise UserError(f"trainer.strategy={strategy} is not supported. Leave it out, or use ddp.")
     ours = {
         "callbacks": callbacks,
         "plugins": plugins,

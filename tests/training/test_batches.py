@@ -69,7 +69,7 @@ def test_a_step_is_the_same_however_it_is_split(scenes):
 
 
 def test_a_large_pool_is_cut_to_a_seeded_subset(scenes):
-    batches = scanned(scenes).training_batches(Views(whole=True, pool_size=3))
+    batches = scanned(scenes).training_batches(Views(whole=1024, pool_size=3))
     assert len({image.numpy().tobytes() for step in range(6) for image in batches[step].pool}) == 3
 
 
@@ -84,3 +84,10 @@ def test_an_unreadable_pool_image_is_named_and_skipped(tmp_path, scenes, caplog)
 def test_working_scale():
     assert working_scale([(3000, 4000)], None) == working_scale([(360, 480)], 416) == 1
     assert working_scale([(3000, 4000)], 416) == 1 / 8 and working_scale([(50, 50)], 416) == 2
+
+
+def test_large_whole_images_come_as_tiles_of_a_fixed_grid(scenes):
+    batches = scanned(scenes).training_batches(Views(whole=64))
+    tiles = [labeled for step in range(40) for labeled in batches[step].labeled]
+    assert {(x.image.shape[-2:], x.mask.shape[-2:]) for x in tiles} == {((48, 64), (48, 64))}
+    assert len({x.image.numpy().tobytes() for x in tiles}) == 4 * 4

@@ -163,6 +163,7 @@ def test_deep_multiband_images_keep_their_normalisation_up_to_onnx(tmp_path, sce
         (["--data.batch_size", "3", "--trainer.accumulate_grad_batches", "2"], "batch_size=3"),
         (["--trainer.max_epochs", "3"], "max_steps"),
         (["--trainer.precision", "bf16-true"], "bf16-mixed"),
+        (["--trainer.strategy", "ddp_spawn"], "ddp_spawn"),
         (["--trainer.accelerator", "abacus"], "abacus"),
     ],
 )

@@ -210,7 +210,6 @@ def test_compiled_networks_train_as_eager_ones(tmp_path, scenes, monkeypatch):
         ("--model.network.cache_gb", "0", "cache_gb"),
         ("--model.inference.window", "64", "inference.window"),
         ("--data.scale_range", "[0.5,2]", "scale_range"),
-        ("--model.inference.tile", "64", "working_size"),
     ],
 )
 def test_the_cached_recipe_refuses_what_it_cannot_honour(tmp_path, scenes, refused, option, value, named):

@@ -160,3 +160,10 @@ def test_a_non_finite_loss_reaches_no_teacher_and_no_checkpoint(tmp_path, scenes
         methods[0].teacher.state_dict(prefix="teachers.model."),
         {key: value for key, value in tiny.weights(tmp_path / "run").items() if key.startswith("teachers")},
     )
+
+
+def test_a_folder_of_the_users_own_files_is_not_written_over(tmp_path, scenes, refused):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/config.yaml").write_text("# mine")
+    assert "config.yaml would be replaced" in refused("fit", *tiny.config(tmp_path / "run", root=scenes))
+    assert [path.read_text() for path in (tmp_path / "run").iterdir()] == ["# mine"]

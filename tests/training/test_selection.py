@@ -166,3 +166,16 @@ def test_rounds_wait_for_people_and_go_on_after_an_import(tmp_path, all_labelled
     )
     assert tiny.read(tmp_path / "final/metrics.json")["images/labeled"] == 6
     assert (run / "pool.json").read_bytes() == record
+
+
+def test_without_simulate_masks_that_were_on_disk_stay_hidden(tmp_path, all_labelled, capsys):
+    data = {"labeled": "start.txt"}
+    tiny.run(
+        "rounds", *tiny.config(tmp_path / "rounds", root=all_labelled, data=data), "--budget=2", "--rounds=2"
+    )
+    assert len(tiny.queries(tmp_path / "rounds")) == 1
+    for _ in range(2):
+        tiny.run(
+            "fit", *tiny.config(tmp_path / "fit", root=all_labelled, data=data), "--config=acquire/activeft"
+        )
+    assert "has finished" in capsys.readouterr().err
