@@ -91,6 +91,8 @@ def _set_up_messages() -> None:
         ".*module.s. in eval mode",
         "You're resuming from a checkpoint that ended before the epoch",
         ".*LeafSpec",
+        "The `srun` command is available",
+        "The number of training batches",
         "Total length of `DataLoader` across ranks is zero",
         "Using `DistributedSampler` with the dataloaders",
         ".*sync_dist=True",
