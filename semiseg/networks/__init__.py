@@ -3,8 +3,9 @@
 from semiseg.networks.base import Encoding, Network, Output
 from semiseg.networks.deeplab_v2 import DeepLabV2
 from semiseg.networks.dpt import DPT
+from semiseg.networks.guided_vit import GuidedViT
 from semiseg.networks.light_vit import LightViT
 from semiseg.networks.setr import SETR
 from semiseg.networks.smp import Smp
 
-__all__ = ["DPT", "SETR", "DeepLabV2", "Encoding", "LightViT", "Network", "Output", "Smp"]
+__all__ = ["DPT", "SETR", "DeepLabV2", "Encoding", "GuidedViT", "LightViT", "Network", "Output", "Smp"]

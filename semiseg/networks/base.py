@@ -153,8 +153,11 @@ class Network(nn.Module):
 
     def decode(self, encoding: Encoding) -> Output:
         features = self.pixel_features(encoding)
+        return Output(features, self.classify(features))
+
+    def classify(self, features: Tensor) -> Tensor:
         noisy = F.dropout2d(features, self.dropout) if self.training and self.dropout else features
-        return Output(features, self.classifier(noisy))
+        return self.classifier(noisy)
 
     def normalise(self, images: Tensor) -> Tensor:
         step = self.size_multiple

@@ -7,13 +7,13 @@ import torch
 from semiseg.disk_cache import DiskCache
 from semiseg.errors import UserError
 from semiseg.inference import Inference, Segmenter
-from semiseg.networks import DPT, SETR, DeepLabV2, LightViT, Output, Smp
+from semiseg.networks import DPT, SETR, DeepLabV2, GuidedViT, LightViT, Output, Smp
 from semiseg.networks.smp import Decoder
 from semiseg.networks.vit import DINOV2_SMALL
 from semiseg.teacher import follow, frozen_copy
 
 NETWORKS = {
-    **{kind.__name__: (kind, {"encoder": "test_vit"}) for kind in (DPT, LightViT, SETR)},
+    **{kind.__name__: (kind, {"encoder": "test_vit"}) for kind in (DPT, GuidedViT, LightViT, SETR)},
     "DeepLabV2": (DeepLabV2, {"encoder": "test_resnet"}),
     "transformer pyramid": (Smp, {"encoder": "test_convnext", "decoder": "segformer"}),
     **{name: (Smp, {"encoder": "test_resnet", "decoder": name}) for name in typing.get_args(Decoder)},
