@@ -72,7 +72,10 @@ def fit(
     experiment = Experiment(
         "fit", ["--config", config, *options, *quiet, *data, f"--trainer.max_steps={sum(steps)}"]
     )
-    run, stopwatch = Fit(*experiment.fresh_parts(), experiment.settings, folder, DEVICE), _Stopwatch()
+    run, stopwatch = (
+        Fit(*experiment.fresh_parts(), experiment.settings, experiment.stored_settings, folder, DEVICE),
+        _Stopwatch(),
+    )
     run.data.scan()
     run.trainer_options["callbacks"] = [stopwatch]
     run.run()

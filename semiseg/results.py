@@ -12,6 +12,9 @@ from semiseg.errors import UserError
 from semiseg.files import read_json
 from semiseg.run_folder import affects_results, flatten, read_settings
 
+CONTROL = "control"
+"""The subfolder of a run's supervised control."""
+
 
 @dataclass
 class Run:
@@ -57,8 +60,9 @@ class Run:
 
 
 def find_runs(folder: Path, name: str) -> list[Run]:
-    """The folder's own run, and its rounds."""
-    candidates = [Run(name, folder), *(Run(f"{name}/{x.name}", x) for x in sorted(folder.glob("round_*")))]
+    """The folder's own run and its rounds, after its control, from which differences are then taken."""
+    rounds = (Run(f"{name}/{x.name}", x) for x in sorted(folder.glob("round_*")))
+    candidates = [Run(f"{name}/{CONTROL}", folder / CONTROL), Run(name, folder), *rounds]
     runs = [run for run in candidates if run.settings or (run.folder / "query.json").exists()]
     if not runs:
         raise UserError(f"{folder} holds no run. Give the --run_dir of `fit`, `rounds` or `select`.")

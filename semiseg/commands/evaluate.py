@@ -99,3 +99,18 @@ def print_scores(scores: Mapping[str, Any]) -> None:
             table.add_row(Text(title), *("-" if value is None else f"{value:.4f}" for value in values))
         table.add_section()
     Console().print(table)
+
+
+def print_gains(control: Mapping[str, Any], run: Mapping[str, Any]) -> None:
+    """What the unlabelled images changed, per class, on the test set or else the validation set."""
+    split = "test" if "test/miou" in run else "val"
+    if f"{split}/miou" not in run:
+        return
+    names = {key: key.split("/", 2)[2] for key in run if key.startswith(f"{split}/iou/")}
+    table = Table(f"{split} IoU", "labels alone", "with unlabelled", "gain")
+    for key, name in (names | {f"{split}/miou": "mIoU"}).items():
+        if control[key] is not None and run[key] is not None:
+            table.add_row(
+                Text(name), f"{control[key]:.4f}", f"{run[key]:.4f}", f"{run[key] - control[key]:+.4f}"
+            )
+    Console().print(table)

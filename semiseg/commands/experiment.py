@@ -1,5 +1,6 @@
 """The options of `fit` and `rounds`, on LightningCLI."""
 
+import copy
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -17,8 +18,10 @@ from semiseg.datamodules.module import SegmentationData
 from semiseg.datamodules.scenes import write_scenes
 from semiseg.errors import UserError
 from semiseg.lightning_modules import Method
+from semiseg.run_folder import read_settings
 
 BUNDLED = Path(str(files("semiseg.configs")))
+FLAGS = ("--control", "--simulate", "--warm_start", "--data.download")
 TRAINER_DEFAULTS = {
     "log_every_n_steps": 10,
     "num_sanity_val_steps": 0,
@@ -72,7 +75,18 @@ class Experiment(LightningCLI):
             load_from_checkpoint_support=False,
         )
         self.run_dir = Path(self.config.run_dir).expanduser()
-        self.settings: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        self.settings = self._as_settings(self.config)
+
+    def _as_settings(self, config: Any) -> dict[str, Any]:
+        return yaml.safe_load(self.parser.dump(config, skip_none=False))
+
+    def stored_settings(self, path: Path) -> dict[str, Any]:
+        """A run's settings, with the defaults of those that its method has gained since."""
+        stored = read_settings(path)
+        if stored["model"]["class_path"] != self.settings["model"]["class_path"]:
+            return stored
+        completed = self.parser.parse_object(copy.deepcopy(self.settings | {"model": stored["model"]}))
+        return stored | {"model": self._as_settings(completed)["model"]}
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument(
@@ -94,7 +108,7 @@ class Experiment(LightningCLI):
         ):
             recipes = [find_config("default" if torch.cuda.is_available() else "cpu/default")]
             words = ["--config", str(recipes[0]), *words]
-        self.config = parser.parse_args(bare_flags(words, ["--simulate", "--warm_start", "--data.download"]))
+        self.config = parser.parse_args(bare_flags(words, FLAGS))
         self.config.run_dir = self.config.run_dir or f"runs/{recipes[0].stem if recipes else 'run'}"
         if isinstance(self.config.seed_everything, bool):
             raise UserError("--seed_everything must be a number, so that a restart draws the same batches.")

@@ -1,22 +1,24 @@
 """The `fit` command."""
 
+import copy
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.cli import LightningArgumentParser
 from pytorch_lightning.loggers import CSVLogger
 
 from semiseg import distributed
-from semiseg.callbacks import AtomicCheckpointIO, Checkpoints, Dashboard, Health, Progress
+from semiseg.callbacks import Acquisition, AtomicCheckpointIO, Checkpoints, Dashboard, Health, Progress
 from semiseg.callbacks.checkpoints import out_of_time
 from semiseg.callbacks.wandb_run import Wandb, closing_runs, log_results
 from semiseg.checkpoint import network_weights, read_checkpoint
-from semiseg.commands.evaluate import print_scores, score
+from semiseg.commands.evaluate import print_gains, print_scores, score
 from semiseg.commands.experiment import Experiment
 from semiseg.commands.launch import ranks
 from semiseg.commands.trainers import as_list, make_trainer
@@ -26,26 +28,65 @@ from semiseg.files import read_json, write_json
 from semiseg.lightning_modules import Method
 from semiseg.model import Model
 from semiseg.pool import Pool
-from semiseg.results import curve_rows
-from semiseg.run_folder import read_settings, refuse_changes, write_settings
+from semiseg.results import CONTROL, curve_rows
+from semiseg.run_folder import refuse_changes, write_settings
 
 log = logging.getLogger(__name__)
 EPOCH_OPTIONS = ("max_epochs", "min_epochs", "min_steps", "limit_train_batches", "overfit_batches")
 
 
+class FitExperiment(Experiment):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        super().add_arguments_to_parser(parser)
+        parser.add_argument(
+            "--control",
+            type=bool,
+            default=False,
+            help="Then train again on the labels alone, in RUN/control, and show what each class gained.",
+        )
+
+    def fit(self, folder: Path, device: torch.device) -> "Fit":
+        # The control may be asked for later, so it is no setting of the run.
+        settings = {name: value for name, value in self.settings.items() if name != "control"}
+        return Fit(*self.fresh_parts(), settings, self.stored_settings, folder, device)
+
+
 def main(command: str, args: Sequence[str]) -> None:
-    experiment = Experiment(command, args)
+    experiment = FitExperiment(command, args)
     folder, labels_from = experiment.run_dir, experiment.config.labels_from
     if labels_from and not (Path(labels_from) / "pool.json").is_file():
         raise UserError(f"--labels_from {labels_from} holds no pool.json. Give the --run_dir of `import`.")
     with ranks(experiment.settings["trainer"], folder) as device:
         experiment.generate_data()
-        fit = Fit(*experiment.fresh_parts(), experiment.settings, folder, device)
+        fit = experiment.fit(folder, device)
         with distributed.first_rank_first():
             if labels_from and not (folder / "pool.json").exists():
                 Pool.load(labels_from).copy_to(folder)
             fit.data.scan(Pool.load(folder))
+        if experiment.config.control and not fit.uses_pool:
+            raise UserError(
+                "--control compares with the labels alone, which is all that this run uses: "
+                f"it has {len(fit.data.catalog.unlabeled)} unlabelled images, the method "
+                f"{type(fit.method).__name__} and unlabeled_weight={fit.method.unlabeled_weight}. "
+                "Leave it out."
+            )
         fit.run()
+        if experiment.config.control and distributed.gathered(is_finished(folder))[0]:
+            _run_control(experiment.fit(folder / CONTROL, device), fit.data)
+
+
+def _run_control(control: "Fit", data: SegmentationData) -> None:
+    """The same network, seed, steps and labelled batches, with no unlabelled image and no query."""
+    log.info(f"The control, on the labels alone: {control.folder}")
+    control.data, control.parent = data, control.folder.parent
+    control.method.unlabeled_weight = 0.0
+    control.settings = copy.deepcopy(control.settings)
+    control.settings["model"]["init_args"]["unlabeled_weight"] = 0.0
+    callbacks = as_list(control.trainer_options["callbacks"])
+    control.trainer_options["callbacks"] = [each for each in callbacks if not isinstance(each, Acquisition)]
+    control.run()
+    if distributed.rank() == 0 and is_finished(control.folder):
+        print_gains(*(read_json(folder / "metrics.json") for folder in (control.folder, control.parent)))
 
 
 def is_finished(folder: Path) -> bool:
@@ -61,11 +102,16 @@ class Fit:
     trainer_options: dict[str, Any]
     wandb: Wandb
     settings: dict[str, Any]
+    stored_settings: Callable[[Path], dict[str, Any]]
     folder: Path
     device: torch.device
     parent: Path | None = None
-    """The folder of the rounds that this fit is one of."""
+    """The folder of the rounds that this fit is one of, or of the run that it is the control of."""
     warm_start: Path | None = None
+
+    @property
+    def uses_pool(self) -> bool:
+        return bool(self.data.catalog.unlabeled and self.method.views.strong and self.method.unlabeled_weight)
 
     def run(self) -> None:
         started = time.monotonic()
@@ -107,15 +153,16 @@ class Fit:
             log.warning(f"trainer.max_time ran out at step {trainer.global_step}. The same command goes on.")
 
     def _refuse_changes(self, hashes: dict[str, str]) -> None:
-        stored = read_settings(self.folder / "config.yaml") | {
+        stored = self.stored_settings(self.folder / "config.yaml") | {
             "hash of": read_json(self.folder / "splits.json")
         }
         wanted = self.settings | {"hash of": {"classes": self.data.catalog.classes, **hashes}}
         remedy = (
-            f"Undo the change, or give a new --run_dir (--labels_from {self.folder} keeps imported labels)."
+            f"Undo the change (--config {self.folder / 'config.yaml'} gives the run's own settings), or give "
+            f"a new --run_dir (--labels_from {self.folder} keeps imported labels)."
         )
         if self.parent:
-            remedy = f"Undo the change, or delete {self.folder} to train this round again."
+            remedy = f"Undo the change, or delete {self.folder} to train it again."
         refuse_changes(stored, wanted, self.folder, remedy)
 
     def _check(self) -> None:

@@ -67,9 +67,8 @@ class Rounds(Experiment):
             self.run_dir.glob("round_*/query.json")
         )
         if started:
-            refuse_changes(
-                read_settings(path), self.settings, self.run_dir, "Undo the change, or give a new --run_dir."
-            )
+            remedy = f"Undo the change (--config {path} gives its own settings), or give a new --run_dir."
+            refuse_changes(self.stored_settings(path), self.settings, self.run_dir, remedy)
         if distributed.rank() == 0 and (not path.exists() or read_settings(path) != self.settings):
             write_settings(path, self.settings)
 
@@ -77,7 +76,7 @@ class Rounds(Experiment):
         """Run one round, and say whether it got to its query."""
         config = self.config
         settings = {name: value for name, value in self.settings.items() if name not in OWN_OPTIONS}
-        fit = Fit(*self.fresh_parts(), settings, folder, device, parent=self.run_dir)
+        fit = Fit(*self.fresh_parts(), settings, self.stored_settings, folder, device, parent=self.run_dir)
         pool = Pool.load(self.run_dir)
         with distributed.first_rank_first():
             fit.data.scan(pool, revealed=asked if config.simulate else None)

@@ -74,8 +74,8 @@ def share_the_card(rank, folder, scenes):
     device = torch.device(DEVICE, 0) if GPU else torch.device("cpu")
     for name in tiny.METHODS:
         for limit in ({"microseconds": 1}, None):
-            experiment = fit.Experiment("fit", tiny.config(folder / f"{name}{rank}", name, scenes))
-            run = fit.Fit(*experiment.fresh_parts(), experiment.settings, folder / name, device)
+            experiment = fit.FitExperiment("fit", tiny.config(folder / f"{name}{rank}", name, scenes))
+            run = experiment.fit(folder / name, device)
             strategy = DDPStrategy(parallel_devices=[device] * 2, process_group_backend="gloo")
             run.trainer_options |= {"accelerator": DEVICE, "strategy": strategy, "max_time": limit}
             run.data.scan()
