@@ -35,6 +35,18 @@ def weak_view(
     return view, labels
 
 
+def rescaled_view(
+    image: np.ndarray, mask: np.ndarray, scale: float, flip: bool, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """An image [H, W, bands] and its mask, rescaled, and cut at random to at most their former size."""
+    lengths = [min(side, max(1, round(side / scale))) for side in mask.shape]
+    starts = [rng.integers(side - length + 1) for side, length in zip(mask.shape, lengths, strict=True)]
+    part = tuple(slice(start, start + length) for start, length in zip(starts, lengths, strict=True))
+    height, width = (min(side, max(1, round(side * scale))) for side in mask.shape)
+    view, labels = cv2.resize(image[part], (width, height)), resize_mask(mask[part], (height, width))
+    return (np.atleast_3d(cv2.flip(view, 1)), cv2.flip(labels, 1)) if flip else (np.atleast_3d(view), labels)
+
+
 def resize_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return cv2.resize(mask, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 

@@ -1,7 +1,7 @@
 """Training batches as a function of the step, and evaluation sets shared out over ranks."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 
 from semiseg import IGNORE
 from semiseg.batch import Batch, Example, Labeled, LabeledBatch, Unlabeled, Views, WholeBatch
-from semiseg.datamodules.augment import Photometric, cutmix_box, resize_mask, weak_view
+from semiseg.datamodules.augment import Photometric, cutmix_box, rescaled_view, resize_mask, weak_view
 from semiseg.datamodules.catalog import Catalog, Sample
 from semiseg.errors import UserError
 from semiseg.inference import cut
@@ -66,7 +66,7 @@ class TrainingBatches(Dataset):
             self.pool = sorted(self.pool, key=lambda path: derive_seed(self.seed, path))[
                 : self.views.pool_size
             ]
-        self._decoded: dict[str, tuple[np.ndarray, np.ndarray | None]] = {}
+        self._decoded: dict[Hashable, tuple[np.ndarray, np.ndarray | None]] = {}
         self._room = DECODED_BYTES
         self._unreadable: set[str] = set()
 
@@ -85,7 +85,7 @@ class TrainingBatches(Dataset):
             whole = [Labeled(_stack_images([image]), _stack([mask])) for image, mask in labeled]
             found = {draw: self._pool_image(draw) for draw in draws}
             pool = [_stack_images([image[self._tile(image, "pool", draw)]]) for draw, image in found.items()]
-            return WholeBatch(whole, pool, torch.from_numpy(boxes), self.crop_size)
+            return WholeBatch(whole, pool, torch.from_numpy(boxes), self.crop_size, self.flip)
         images, masks = zip(*labeled, strict=True)
         crops = Labeled(_stack_images(images), _stack(masks))
         if not draws:
@@ -106,13 +106,30 @@ class TrainingBatches(Dataset):
         return shuffled(length, self.seed, stream, "order", lap)[place]
 
     def _labeled(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
-        sample = self.catalog.labeled[self._index("labeled", draw, len(self.catalog.labeled))]
+        count = len(self.catalog.labeled)
+        index = self._index("labeled", draw, count)
+        sample = self.catalog.labeled[index]
+        if view := (draw // count + index) % max(1, round(self.views.labeled_views / count)):
+            return self._fixed_view(sample, int(view))
         image, mask = self._read(sample.path, sample)
         assert mask is not None
         if self.views.whole:
             tile = self._tile(image, "labeled", draw)
             return image[tile], mask[tile]
         return self._weak(image, mask, self._rng("labeled", draw))
+
+    def _fixed_view(self, sample: Sample, view: int) -> tuple[np.ndarray, np.ndarray]:
+        """A view that depends on seed, file and number alone, so that its features can be cached."""
+        if (sample.path, view) in self._decoded:
+            return self._decoded[sample.path, view]  # type: ignore[return-value]
+        image, mask = self._read(sample.path, sample)
+        assert mask is not None
+        tile, rng = self._tile(image, f"tile of {sample.path}", view), self._rng(sample.path, view)
+        scale, flip = np.exp(rng.uniform(*np.log(self.scale_range))), self.flip and view % 2 == 1
+        image, mask = rescaled_view(image[tile], mask[tile], scale, flip, rng)
+        image = self._photometric(image, rng)
+        self._keep((sample.path, view), image, mask)
+        return image, mask
 
     def _tile(self, image: np.ndarray, stream: str, draw: int) -> tuple[slice, ...]:
         """All of a small image. A large one gives a random tile of a fixed grid, which can be cached."""
@@ -151,11 +168,15 @@ class TrainingBatches(Dataset):
             return self._decoded[path]
         image = load(self.catalog.root / path, self.spec).image.permute(1, 2, 0).numpy()
         mask = resize_mask(sample.read_mask(), image.shape[:2]) if sample else None
-        size = image.nbytes + (0 if mask is None else mask.nbytes)
-        if (sample or self.views.whole) and size <= self._room:
-            self._room -= size
-            self._decoded[path] = image, mask
+        if sample or self.views.whole:
+            self._keep(path, image, mask)
         return image, mask
+
+    def _keep(self, key: Hashable, image: np.ndarray, mask: np.ndarray | None) -> None:
+        size = image.nbytes + (0 if mask is None else mask.nbytes)
+        if size <= self._room:
+            self._room -= size
+            self._decoded[key] = image, mask
 
     @cached_property
     def _photometric(self) -> Photometric:

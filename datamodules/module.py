@@ -110,9 +110,10 @@ class SegmentationData(DataSource, pl.LightningDataModule):
                     f"data.{name}={size} is the global batch, and does not divide over {parts} devices times "
                     f"accumulated batches. Make it a multiple of {parts}, or use fewer devices."
                 )
-        if views.whole and tuple(self.scale_range) != (1, 1):
+        if views.whole and not views.labeled_views and tuple(self.scale_range) != (1, 1):
             raise UserError(
-                f"Cached features cannot be rescaled by {self.scale_range}. Set data.scale_range=[1,1]."
+                f"Cached features cannot be rescaled by {self.scale_range}. Set data.scale_range=[1,1], or "
+                "encode rescaled views with model.labeled_views."
             )
 
     def source_settings(self) -> dict[str, Any]:

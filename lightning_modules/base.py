@@ -90,7 +90,7 @@ class Method(Evaluator):
         }
 
     def pseudo_labels(self, logits: Tensor, images: Tensor, valid: Tensor, threshold: float) -> PseudoLabels:
-        """Labels at the images' resolution, counted for the dashboards."""
+        """Labels at the resolution of `valid`, counted for the dashboards."""
         targets = PseudoLabels.from_logits(logits, valid)
         self.statistics.add_pseudo_labels(images, targets, threshold)
         return targets

@@ -1,36 +1,57 @@
 """Self-training of a head on a frozen encoder's cached features."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from semiseg.batch import Views, WholeBatch
 from semiseg.errors import UserError, require_within
+from semiseg.feature_crops import FeatureCrops
 from semiseg.lightning_modules.fixmatch import FixMatch
 from semiseg.networks import Encoding
 from semiseg.noise import cutmix, scale_channels
-from semiseg.pseudo_labels import resize_nearest
+from semiseg.pseudo_labels import soft_consistency_loss
+from semiseg.spec import DataSpec
 
 
 class Cached(FixMatch):
-    """FixMatch in feature space: the encoder sees each image once, whole and unaugmented.
+    """FixMatch in feature space: the encoder sees each image, or each fixed view of it, only once.
 
     The noise is a crop and a flip of the feature maps, and for the student channel dropout and CutMix.
 
     Args:
         channel_dropout: Share of the encoder's channels dropped for the student.
+        labeled_dropout: That share on labelled images. By default `channel_dropout`.
         steps_per_image: The pool is cut to one seeded image for this many steps, since each costs
             an encoder pass.
+        labeled_views: Add rescaled and recoloured views of the labelled images, to about this many in all.
+        rare_crops: Share of the labelled crops that are placed on a class drawn for its rarity.
+        warmup: Share of the steps spent on labels alone.
+        temperature: Divides the teacher's logits to give soft labels. 0 gives hard ones.
     """
 
-    def __init__(self, channel_dropout: float = 0.3, steps_per_image: int = 10, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        channel_dropout: float = 0.3,
+        labeled_dropout: float | None = None,
+        steps_per_image: int = 10,
+        labeled_views: int = 0,
+        rare_crops: float = 0.0,
+        warmup: float = 0.0,
+        temperature: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
-        require_within(0, 0.95, channel_dropout=channel_dropout)
+        require_within(0, 0.95, channel_dropout=channel_dropout, labeled_dropout=labeled_dropout)
         require_within(1, None, steps_per_image=steps_per_image)
+        require_within(0, 1, rare_crops=rare_crops, warmup=warmup)
+        require_within(0, None, labeled_views=labeled_views, temperature=temperature)
         self.channel_dropout, self.steps_per_image = channel_dropout, steps_per_image
-        self.views = Views(whole=self.inference.tile_side)
+        self.labeled_dropout = channel_dropout if labeled_dropout is None else labeled_dropout
+        self.rare_crops, self.warmup, self.temperature = rare_crops, warmup, temperature
+        self.views = Views(whole=self.inference.tile_side, labeled_views=labeled_views)
         conflicts = {
             "network.cache_gb above 0, and a frozen encoder": not self.student.cache_gb,
             "network.drop_path=0": self.student.drop_path,
@@ -43,63 +64,44 @@ class Cached(FixMatch):
                 f"The cached recipe needs {'; '.join(needs)}. Set that, or use --config cpu/fixmatch."
             )
 
+    def build(self, spec: DataSpec) -> Self:
+        super().build(spec)
+        self.crops = FeatureCrops(self.student, spec.class_pixels or [1] * len(spec.classes), self.rare_crops)
+        return self
+
     def needed_views(self, max_steps: int) -> Views:
-        return replace(super().needed_views(max_steps), pool_size=max(1, max_steps // self.steps_per_image))
+        pool_size = max(1, max_steps // self.steps_per_image)
+        return replace(
+            super().needed_views(max_steps), pool_size=pool_size, start=round(self.warmup * max_steps)
+        )
 
     def losses(self, batch: WholeBatch) -> dict[str, Tensor]:  # type: ignore[override]
         count = len(batch.labeled)
-        crops, masks = self._crops(batch)
-        losses = {}
+        crops, masks = self.crops(batch)
         if batch.pool:
-            weak = Encoding([level[count:] for level in crops.maps], crops.image[count:])
-            valid = torch.ones_like(weak.image[:, 0], dtype=torch.bool)
-            pixels = (weak.image * self.student.std + self.student.mean).byte()
-            with torch.no_grad():
-                targets = self.pseudo_labels(self.teacher.decode(weak).logits, pixels, valid, self.threshold)
-            for level in (*weak.maps, weak.image):
-                level.copy_(cutmix(level, batch.box))
-        draws = torch.rand(len(crops.image), max(level.shape[1] for level in crops.maps), device=self.device)
-        factors = (draws >= self.channel_dropout) / (1 - self.channel_dropout)
+            taught = self._teach(
+                Encoding([level[count:] for level in crops.maps], crops.image[count:]), batch.box
+            )
+        rates = torch.tensor([[self.labeled_dropout]] * count + [[self.channel_dropout]] * len(batch.pool))
+        draws = torch.rand(len(rates), max(level.shape[1] for level in crops.maps))
+        factors = ((draws >= rates) / (1 - rates)).to(self.device)
         logits = self.student.decode(scale_channels(crops, factors)).logits
-        losses["labeled"] = self.criterion(logits[:count], masks)
+        losses = {"labeled": self.criterion(logits[:count], masks)}
         if batch.pool:
-            losses["unlabeled"] = self.consistency(
-                logits[count:], targets.mixed(batch.box), threshold=self.threshold
+            losses["unlabeled"] = soft_consistency_loss(
+                logits[count:], taught, self.temperature, self.threshold, self.criterion.class_weights
             )
         return losses
 
     @torch.no_grad()
-    def _crops(self, batch: WholeBatch) -> tuple[Encoding, Tensor]:
-        """Random crops on the encoder's grid, labelled ones first, and their masks."""
-        unit = self.student.size_multiple
-        encodings = [
-            self.student.encode_cached(image) for image in (*(x.image for x in batch.labeled), *batch.pool)
-        ]
-        grids = torch.tensor([encoding.image.shape[-2:] for encoding in encodings]) // unit
-        extent = grids.amin(0).clamp(max=max(2, batch.crop_size // unit))
-        crops, masks = [], []
-        for index, (encoding, grid) in enumerate(zip(encodings, grids, strict=True)):
-            # Corners are drawn past the edges and moved back, or borders would hardly ever be seen.
-            corner = (
-                (torch.rand(2) * (grid - extent / 2 + 1) - extent / 4).long().clamp(0 * grid, grid - extent)
-            )
-            window = _Window(corner.tolist(), extent.tolist(), grid.tolist(), bool(torch.rand(()) < 0.5))
-            crops.append(
-                Encoding([window.cut(level).float() for level in encoding.maps], window.cut(encoding.image))
-            )
-            if index < len(batch.labeled):
-                masks.append(window.cut(resize_nearest(batch.labeled[index].mask, encoding.image.shape[-2:])))
-        return Encoding.join(crops), torch.cat(masks)
-
-
-class _Window:
-    """A part of a grid, to be cut from maps of any multiple of the grid's resolution."""
-
-    def __init__(self, corner: list[int], extent: list[int], grid: list[int], flip: bool) -> None:
-        self.spans, self.flip = list(zip((-2, -1), corner, extent, grid, strict=True)), flip
-
-    def cut(self, maps: Tensor) -> Tensor:
-        for axis, start, length, cells in self.spans:
-            factor = maps.shape[axis] // cells
-            maps = maps.narrow(axis, start * factor, length * factor)
-        return maps.flip(-1) if self.flip else maps
+    def _teach(self, weak: Encoding, box: Tensor) -> Tensor:
+        """Apply CutMix to `weak` in place, and return the teacher's logits, mixed alike."""
+        logits = self.teacher.decode(weak).logits
+        pixels = (weak.image * self.student.std + self.student.mean).clamp(0, 255).byte()
+        self.pseudo_labels(logits, pixels, torch.ones_like(logits[:, 0], dtype=torch.bool), self.threshold)
+        # On the encoder's grid, the box is the same at every resolution.
+        grid = box.new_tensor(2 * weak.image.shape[-2:]) / self.student.size_multiple
+        box = (box * grid).round() / grid
+        for level in (*weak.maps, weak.image):
+            level.copy_(cutmix(level, box))
+        return cutmix(logits, box)

@@ -15,9 +15,10 @@ class Views:
         photometric: The noise that makes a strong view from the weak one.
         cutmix: Probability that a strong view gets a CutMix box.
         start: The step from which unlabelled images are loaded.
-        whole: Give a `WholeBatch` of unaugmented images instead of stacked crops. A longer side than
+        whole: Give a `WholeBatch` of whole images instead of stacked crops. A longer side than
             this is cut, on a fixed grid.
         pool_size: Draw from a seeded subset of the pool of at most this size.
+        labeled_views: With `whole`, add fixed views of the labelled images, to about this many in all.
     """
 
     strong: int = 1
@@ -26,6 +27,7 @@ class Views:
     start: int = 0
     whole: int | None = None
     pool_size: int | None = None
+    labeled_views: int = 0
 
 
 class Labeled(NamedTuple):
@@ -60,6 +62,7 @@ class WholeBatch(NamedTuple):
     pool: list[Tensor]
     box: Tensor  # [len(pool), 4]
     crop_size: int
+    flip: bool
 
 
 class Example(NamedTuple):

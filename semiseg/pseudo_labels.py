@@ -52,3 +52,13 @@ def consistency_loss(
         weights = weights * class_weights[labels.int()]
     pixels = averaged(targets[0].valid.sum()).clamp(min=1e-3)
     return upsampled_cross_entropy(logits, labels, weights) / pixels
+
+
+def soft_consistency_loss(
+    logits: Tensor, taught: Tensor, temperature: float, threshold: float, class_weights: Tensor
+) -> Tensor:
+    """Mean cross-entropy per cell against the sharpened logits `taught`, where they are confident."""
+    taught = taught.float()
+    confident = taught.softmax(1).amax(1, keepdim=True) >= threshold
+    targets = (taught / max(temperature, 1e-6)).softmax(1) * confident
+    return F.cross_entropy(logits.float(), targets, weight=class_weights[: logits.shape[1]])

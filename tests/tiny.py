@@ -16,6 +16,7 @@ VIT = {
     "class_path": "semiseg.networks.LightViT",
     "init_args": {"encoder": "test_vit", "weights": False, "width": 8},
 }
+GUIDED = VIT | {"class_path": "semiseg.networks.GuidedViT"}
 NO_BATCHNORM = {"class_path": "semiseg.networks.DPT", "init_args": {"encoder": "test_vit", "weights": False}}
 CNN = {"class_path": "semiseg.networks.DeepLabV2", "init_args": {"encoder": "test_resnet", "weights": False}}
 
@@ -31,7 +32,14 @@ METHODS = {
     "FixMatchCCSSL": {"network": VIT, "threshold": 0.2, "contrast": {"cells": 64, "gate": 0.2}},
     "UniMatchV2": {"network": NO_BATCHNORM, "threshold": 0.2},
     "RobustMutualLearning": {"cnn": with_args(CNN, **NOISE), "transformer": with_args(VIT, **NOISE)},
-    "Cached": {"network": with_args(VIT, frozen=True, cache_gb=0.1), "threshold": 0.2, "steps_per_image": 1},
+    "Cached": {
+        "network": with_args(GUIDED, frozen=True, cache_gb=0.1),
+        "threshold": 0.2,
+        "steps_per_image": 1,
+        "labeled_views": 8,
+        "rare_crops": 0.5,
+        "temperature": 0.5,
+    },
 }
 
 

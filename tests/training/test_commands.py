@@ -132,6 +132,12 @@ def test_onnx_ensemble_takes_raw_images_of_any_size(tmp_path, scenes, best):
     )
 
 
+def test_the_guided_head_exports(tmp_path, scenes):
+    tiny.fit(tmp_path / "run", "Cached", scenes, {"ema_decay": 0.5, "lr": 1e-2}, trainer={"max_steps": 30})
+    image = read_image(scenes / "images/val/val_0001.png")[:77, :111]
+    assert_onnx_agrees(tmp_path / "run/checkpoints/best.ckpt", image, tmp_path / "m.onnx")
+
+
 def test_deep_multiband_images_keep_their_normalisation_up_to_onnx(tmp_path, scenes):
     root = shutil.copytree(scenes, tmp_path / "data")
     for path in [*root.glob("images/*/*.png")]:

@@ -213,4 +213,5 @@ def test_compiled_networks_train_as_eager_ones(tmp_path, scenes, monkeypatch):
     ],
 )
 def test_the_cached_recipe_refuses_what_it_cannot_honour(tmp_path, scenes, refused, option, value, named):
-    assert named in refused("fit", *tiny.config(tmp_path / "run", "Cached", scenes), option, value)
+    options = tiny.config(tmp_path / "run", "Cached", scenes, {"labeled_views": 0})
+    assert named in refused("fit", *options, option, value)
