@@ -18,7 +18,7 @@ import torch
 import torch.nn.functional as F
 
 from semiseg.acquisition import Descriptors, select
-from semiseg.acquisition.descriptors import Confusion, Regions
+from semiseg.acquisition.descriptors import Confusion, Patches, Regions
 
 
 def clustered(size: int, width: int, clusters: int = 300) -> torch.Tensor:
@@ -48,6 +48,14 @@ def regions(size: int, per_image: int = 12, classes: int = 19) -> Descriptors:
     return Descriptors(size, regions=Regions(vectors, torch.arange(len(vectors)) // per_image, histograms))
 
 
+def patches(size: int) -> Descriptors:
+    vectors = torch.empty(size, 32, 128, dtype=torch.half)
+    typical = clustered(100_000, 128).half()
+    for chunk in vectors.split(1000):
+        chunk.copy_(typical[torch.randint(len(typical), chunk.shape[:2])])
+    return Descriptors(size, patches=Patches(vectors, torch.randn(size, 32).softmax(1)))
+
+
 class Case(NamedTuple):
     strategy: str
     build: Callable[[], Descriptors]
@@ -57,6 +65,7 @@ class Case(NamedTuple):
 
 
 CASES = {
+    "coverage": Case("coverage", lambda: patches(100_000), 1000, 1000),
     "cdal_cs_3k": Case("cdal_cs", lambda: predictions(2975), 300, 150),
     "cdal_cs_1m": Case("cdal_cs", lambda: predictions(1_000_000), 1000, 1000),
     "cdal_cs_150_classes": Case("cdal_cs", lambda: predictions(100_000, 150, 12), 1000, 1000),

@@ -19,7 +19,8 @@ class Acquisition(pl.Callback):
 
     Args:
         budget: How many images.
-        strategy: cdal_cs, cdal_rl, activeft, revival, coreset, kmeans, entropy, margin, random or auto.
+        strategy: auto, coverage, cdal_cs, cdal_rl, activeft, revival, coreset, kmeans, entropy, margin
+            or random.
         options: The strategy's own settings.
         format: Pack the images, with pre-annotations, for this tool.
     """

@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from semiseg import distributed, hardware
-from semiseg.acquisition import describe, embed
+from semiseg.acquisition import describe, embed, group_patches
 from semiseg.disk_cache import DiskCache, digest, weights_digest
 from semiseg.inference import cut
 from semiseg.networks import Network
@@ -20,6 +20,8 @@ from semiseg.streaming import Loaded, batched, load, read_ahead
 
 Summary = dict[str, Tensor]
 DESCRIPTOR_CACHE_GB = 8
+SUMMARY_VERSION = 2
+"""Part of each cache key. Raise it when what a summary holds changes."""
 UNTRAINED_SIDE = 224
 """ActiveFT's view of an image. It is used when only the encoder is pretrained."""
 
@@ -39,7 +41,8 @@ class PoolScorer:
         """Summaries, on every rank, of the readable `paths`. `masks` reads the labelled ones' masks."""
         cache = DiskCache("descriptors", DESCRIPTOR_CACHE_GB)
         weights = weights_digest(self.network if self.trained else self.network.backbone)
-        model = digest(weights, repr((type(self.network), self.spec, self.trained, self.tile_side)))
+        settings = SUMMARY_VERSION, type(self.network), self.spec, self.trained, self.tile_side
+        model = digest(weights, repr(settings))
         summaries: dict[str, Summary] = {}
         missing: dict[Path, tuple[str, str]] = {}
         for path in paths[distributed.rank() :: distributed.world_size()]:
@@ -63,10 +66,10 @@ class PoolScorer:
         groups = (([x], x.image[None]) for x in bar) if device.type == "cpu" else batched(bar, device)
         for group, batch in groups:
             with torch.inference_mode(), hardware.autocast(device):
-                embeddings, outputs = self._run(batch.to(device))
+                encoded, outputs = self._run(batch.to(device))
             for index, loaded in enumerate(group):
                 path, key = missing[loaded.path]
-                summaries[path] = {"embedding": embeddings[index]}
+                summaries[path] = encoded[index]
                 if outputs:
                     truth = torch.tensor(masks[path]()) if path in masks else None
                     summaries[path] |= describe(outputs[0][index], outputs[1][index], truth)
@@ -83,8 +86,8 @@ class PoolScorer:
         size = (UNTRAINED_SIDE, UNTRAINED_SIDE)
         return Loaded(path, F.interpolate(loaded.image[None], size, mode="bilinear", antialias=True)[0], size)
 
-    def _run(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """Each image's embedding and, if trained, the batch's features and logits.
+    def _run(self, images: Tensor) -> tuple[list[Summary], list[Tensor]]:
+        """What the encoder says of each image and, if trained, the batch's features and logits.
 
         A large image is run in tiles, whose maps are thinned out and joined to the size of one tile's.
         """
@@ -102,7 +105,8 @@ class PoolScorer:
             grid.append([torch.cat(levels, -1) for levels in zip(*row, strict=True)])
         deepest, *outputs = (torch.cat(levels, -2) for levels in zip(*grid, strict=True))
         token = torch.stack(tokens).mean(0) if tokens else [None] * len(images)
-        return [embed(*pair) for pair in zip(deepest, token, strict=True)], outputs
+        pairs = zip(deepest, token, strict=True)
+        return [group_patches(maps) | {"embedding": embed(maps, each)} for maps, each in pairs], outputs
 
 
 def _file_identity(path: Path) -> str:

@@ -50,6 +50,14 @@ class Regions:
 
 
 @dataclass(frozen=True, eq=False)
+class Patches:
+    """Each image's groups of like patches: mean `vectors [N, G, D]`, and `areas [N, G]` that sum to 1."""
+
+    vectors: Tensor
+    areas: Tensor
+
+
+@dataclass(frozen=True, eq=False)
 class Descriptors:
     """What is known of `size` images, labelled ones included. Each strategy needs only some parts."""
 
@@ -59,10 +67,12 @@ class Descriptors:
     entropy: Tensor | None = None
     margin: Tensor | None = None
     regions: Regions | None = None
+    patches: Patches | None = None
 
     def __post_init__(self) -> None:
         per_image = {"embeddings": self.embeddings, "entropy": self.entropy, "margin": self.margin}
         per_image["shares"] = self.confusion.shares if self.confusion else None
+        per_image["patches"] = self.patches.vectors.sum((1, 2)).float() if self.patches else None
         for name, values in per_image.items():
             if values is not None and len(values) != self.size:
                 raise UserError(f"Got {name} for {len(values)} of {self.size} images. Give one per image.")
@@ -88,7 +98,7 @@ class Descriptors:
 
     @classmethod
     def stack(cls, images: Sequence[Mapping[str, Tensor]]) -> Self:
-        """Join the results of `describe`, with that of `embed` under "embedding". Either may be absent."""
+        """Join what there is of the results of `describe`, `group_patches` and, as "embedding", `embed`."""
 
         def column(key: str) -> list[Tensor]:
             values = [image[key] for image in images if key in image]
@@ -110,9 +120,10 @@ class Descriptors:
                     known = [image["histograms"] for image in images if "histograms" in image]
                     histograms[masked[owners]] = torch.cat(known)
                 regions = Regions(torch.cat(vectors).float(), owners, histograms)
-        return cls(
-            len(images), stacked("embedding"), confusion, stacked("entropy"), stacked("margin"), regions
-        )
+        areas = stacked("areas")
+        patches = None if areas is None else Patches(torch.stack(column("patches")), areas)
+        doubts = stacked("entropy"), stacked("margin")
+        return cls(len(images), stacked("embedding"), confusion, *doubts, regions, patches)
 
     @classmethod
     def from_embeddings(cls, embeddings: Any) -> Self:

@@ -10,11 +10,13 @@ from semiseg.acquisition.adversarial import revival
 from semiseg.acquisition.cdal import cdal_cs
 from semiseg.acquisition.controls import coreset, entropy, kmeans, margin, random
 from semiseg.acquisition.descriptors import Descriptors
+from semiseg.acquisition.patches import coverage
 from semiseg.acquisition.policy import cdal_rl
 from semiseg.acquisition.selection import Selection, Strategy, check_keywords
 from semiseg.errors import UserError
 
 STRATEGIES: dict[str, Strategy] = {
+    "coverage": coverage,
     "cdal_cs": cdal_cs,
     "cdal_rl": cdal_rl,
     "activeft": activeft,
@@ -25,13 +27,13 @@ STRATEGIES: dict[str, Strategy] = {
     "margin": margin,
     "random": random,
 }
-WITHOUT_MODEL = ("activeft", "coreset", "kmeans", "random")
+WITHOUT_MODEL = ("coverage", "activeft", "coreset", "kmeans", "random")
 
 
 def resolve(strategy: str, has_model: bool) -> str:
     """The name in `STRATEGIES` that `strategy` stands for, with or without a trained model's predictions."""
     if strategy == "auto":
-        return "cdal_cs" if has_model else "activeft"
+        return "coverage"
     if strategy not in STRATEGIES:
         raise UserError(f"Unknown strategy {strategy!r}. Choose from: auto, {', '.join(STRATEGIES)}.")
     if not has_model and strategy not in WITHOUT_MODEL:
@@ -43,7 +45,7 @@ def resolve(strategy: str, has_model: bool) -> str:
 
 
 def check_options(strategy: str, options: Mapping[str, Any]) -> None:
-    """Refuse unknown options and impossible values. `auto` is checked as it resolves with a model."""
+    """Refuse unknown options and impossible values."""
     check_keywords(STRATEGIES[resolve(strategy, has_model=True)], options)
 
 
@@ -56,5 +58,6 @@ def select(
     **options: Any,
 ) -> Selection:
     """Choose `budget` distinct images outside `labeled`, or all that are left."""
-    has_model = strategy != "auto" or descriptors.confusion is not None
-    return STRATEGIES[resolve(strategy, has_model)](descriptors, labeled, budget, generator, **options)
+    if strategy == "auto" and descriptors.patches is None:  # the caller's own descriptors may have none
+        strategy = "activeft" if descriptors.confusion is None else "cdal_cs"
+    return STRATEGIES[resolve(strategy, has_model=True)](descriptors, labeled, budget, generator, **options)

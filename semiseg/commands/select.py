@@ -41,7 +41,8 @@ def select(
         data: The images.
         run_dir: Where the query and the pool's record are kept.
         budget: How many images.
-        strategy: cdal_cs, cdal_rl, activeft, revival, coreset, kmeans, entropy, margin, random or auto.
+        strategy: auto, coverage, cdal_cs, cdal_rl, activeft, revival, coreset, kmeans, entropy, margin
+            or random.
         ckpt_path: A trained model, to choose by and to pre-annotate with.
         format: Pack the images for this tool, in RUN/to_label.
         options: The strategy's own settings.

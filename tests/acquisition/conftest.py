@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from semiseg.acquisition import Descriptors, describe, embed
+from semiseg.acquisition import Descriptors, describe, embed, group_patches
 
 
 @pytest.fixture(scope="session")
@@ -39,7 +39,11 @@ def scenes(seeded):
                 copy = scene + noise * torch.randn(scene.shape, generator=generator)
                 features, logits = copy.split([8, classes])
                 mask = logits.argmax(0).byte() if len(images) in masked else None
-                images.append(describe(features, logits, mask) | {"embedding": embed(features)})
+                images.append(
+                    describe(features, logits, mask)
+                    | group_patches(features)
+                    | {"embedding": embed(features)}
+                )
         return Descriptors.stack(images)
 
     return build

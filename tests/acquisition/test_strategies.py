@@ -1,6 +1,7 @@
 """The contract that every strategy keeps."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -52,14 +53,14 @@ def near_copies(scenes):
     return scenes(10, 50)
 
 
-@pytest.mark.parametrize("name", ["activeft", "cdal_cs", "coreset", "kmeans"])
+@pytest.mark.parametrize("name", ["coverage", "activeft", "cdal_cs", "coreset", "kmeans"])
 @pytest.mark.parametrize("seed", range(3))
 def test_ten_picks_cover_ten_scenes(near_copies, seeded, name, seed):
     picks = select(name, near_copies, [], 10, seeded(seed)).indices
     assert {pick // 50 for pick in picks} == set(range(10))
 
 
-@pytest.mark.parametrize("name", ["activeft", "cdal_cs", "coreset", "kmeans"])
+@pytest.mark.parametrize("name", ["coverage", "activeft", "cdal_cs", "coreset", "kmeans"])
 def test_later_rounds_go_to_scenes_with_no_label(near_copies, seeded, name):
     picks = select(name, near_copies, range(0, 300, 50), 4, seeded()).indices
     assert {pick // 50 for pick in picks} == {6, 7, 8, 9}
@@ -75,7 +76,10 @@ def test_entropy_and_margin_rank_their_own_doubts(seeded):
 def test_auto_follows_the_descriptors(pools, seeded):
     full = pools["varied"]
     bare = Descriptors.stack([{"embedding": each} for each in full.embeddings])
-    assert select("auto", full, [], 3, seeded()) == select("cdal_cs", full, [], 3, seeded())
+    assert select("auto", full, [], 3, seeded()) == select("coverage", full, [], 3, seeded())
+    assert select("auto", replace(full, patches=None), [], 3, seeded()) == select(
+        "cdal_cs", full, [], 3, seeded()
+    )
     assert select("auto", bare, [], 3, seeded()) == select("activeft", full, [], 3, seeded())
     with pytest.raises(UserError, match="class confusion"):
         select("cdal_cs", bare, [], 3, seeded())
