@@ -118,9 +118,9 @@ def headline(bench: Bench) -> Tables:
     network = "--model.network=semiseg.networks.GuidedViT"
     real_crops = ["--config=cpu/supervised", network, "--trainer.val_check_interval=0.25"]
 
-    def on_chosen(seed: int) -> Result:
-        name = f"chosen/camvid_{seed}"
-        return bench.fit(name, "camvid", bench.chosen(name, "auto", seed, [], LABELS["camvid"]), default)
+    def on_chosen(strategy: str, seed: int) -> Result:
+        name = f"chosen/{strategy}_{seed}"
+        return bench.fit(name, "camvid", bench.chosen(name, strategy, seed, [], LABELS["camvid"]), default)
 
     def on_all(dataset: str) -> Result:
         return bench.fit(f"all_labels/{dataset}", dataset, bench.lines(dataset, "train"), default)
@@ -130,7 +130,7 @@ def headline(bench: Bench) -> Tables:
         semi[x] = bench.on_splits("default", x, lambda: default)
         control[x] = bench.on_splits("control", x, lambda: [*default, LABELS_ALONE])
         everything[x] = [later(on_all, x)]
-    chosen = [later(on_chosen, seed) for seed in SPLITS]
+    chosen, covering = ([later(on_chosen, x, seed) for seed in SPLITS] for x in ("auto", "coverage"))
     supervised = bench.on_splits(
         "supervised", "camvid", lambda: bench.timed("guided", real_crops, cold["training"])
     )
@@ -142,7 +142,8 @@ def headline(bench: Bench) -> Tables:
             ["Gain over the control", *(gain(semi[x], control[x]) for x in LABELS)],
             ["`cpu/supervised` with the same network, equal time", cell(supervised), "", ""],
             ["Gain over that", gain(semi["camvid"], supervised), "", ""],
-            ["`cpu/default` on labels that `auto` chose", cell(chosen), "", ""],
+            ["`cpu/default` on labels that `auto` chose from a bare folder", cell(chosen), "", ""],
+            ["`cpu/default` on labels that `coverage` chose", cell(covering), "", ""],
             ["`cpu/default` on all labels, one run", *(cell(everything[x]) for x in LABELS)],
             ["Validation: `cpu/default`", *(cell(semi[x], "val/miou") for x in LABELS)],
             ["Validation: its control", *(cell(control[x], "val/miou") for x in LABELS)],
@@ -162,7 +163,8 @@ def headline(bench: Bench) -> Tables:
         return {
             "headline": markdown(["", *TITLES], rows),
             "classes": markdown(
-                ["CamVid class", "Control", "Gain from unlabelled images", "With chosen labels"], classes
+                ["CamVid class", "Control", "Gain from unlabelled images", "On the labels that `auto` chose"],
+                classes,
             ),
             "cost": markdown(
                 ["Wall time", "Peak memory", "CPU-seconds of training", "Those of `cpu/supervised`"],

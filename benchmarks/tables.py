@@ -36,21 +36,21 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def label_curves(panels: Mapping[str, Mapping[str, Mapping[int, Runs]]]) -> Figure:
-    """Per panel and strategy, the mean test mIoU against labels, with the range over seeds."""
+    """Per panel and strategy, the mean test mIoU against labels, with `random`'s range over seeds."""
     figure = Figure(figsize=(9, 3.8), dpi=110, layout="constrained")
-    colours = {"random": "black", "coverage": "C3"}
+    colours = {"random": "black", "coverage": "C3", "kmeans": "C2"}
     for axes, (title, lines) in zip(
         figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True
     ):
-        others = iter(["C0", "C1", "C2", "C4", "C5", "C6", "C7", "C8", "C9"])
+        others = iter(["C0", "C1", "C4", "C5", "C6", "C7", "C8", "C9"])
         for name, points in lines.items():
             values, colour = [*map(figures, points.values())], colours.get(name) or next(others)
             axes.plot([*points], [*map(statistics.fmean, values)], marker="o", label=name, color=colour)
-            if name in colours:
+            if name == "random":
                 axes.fill_between(
                     [*points], [*map(min, values)], [*map(max, values)], color=colour, alpha=0.12
                 )
         axes.set(title=title, xlabel="labelled images", ylabel="test mIoU", xticks=[*points])
         axes.grid(alpha=0.3)
-        axes.legend(fontsize=8, frameon=False, loc="lower right")
+        axes.legend(fontsize=8, frameon=False, loc="lower right", ncols=2)
     return figure

@@ -33,7 +33,7 @@ WITHOUT_MODEL = ("coverage", "activeft", "coreset", "kmeans", "random")
 def resolve(strategy: str, has_model: bool) -> str:
     """The name in `STRATEGIES` that `strategy` stands for, with or without a trained model's predictions."""
     if strategy == "auto":
-        return "coverage"
+        return "coverage" if has_model else "kmeans"
     if strategy not in STRATEGIES:
         raise UserError(f"Unknown strategy {strategy!r}. Choose from: auto, {', '.join(STRATEGIES)}.")
     if not has_model and strategy not in WITHOUT_MODEL:
@@ -45,7 +45,7 @@ def resolve(strategy: str, has_model: bool) -> str:
 
 
 def check_options(strategy: str, options: Mapping[str, Any]) -> None:
-    """Refuse unknown options and impossible values."""
+    """Refuse unknown options and impossible values. `auto` is checked as it resolves with a model."""
     check_keywords(STRATEGIES[resolve(strategy, has_model=True)], options)
 
 
@@ -58,6 +58,7 @@ def select(
     **options: Any,
 ) -> Selection:
     """Choose `budget` distinct images outside `labeled`, or all that are left."""
-    if strategy == "auto" and descriptors.patches is None:  # the caller's own descriptors may have none
-        strategy = "activeft" if descriptors.confusion is None else "cdal_cs"
-    return STRATEGIES[resolve(strategy, has_model=True)](descriptors, labeled, budget, generator, **options)
+    has_model = strategy != "auto" or descriptors.confusion is not None
+    if strategy == "auto" and has_model and descriptors.patches is None:
+        strategy = "cdal_cs"  # the caller's own descriptors may hold predictions alone
+    return STRATEGIES[resolve(strategy, has_model)](descriptors, labeled, budget, generator, **options)

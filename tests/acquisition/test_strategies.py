@@ -80,7 +80,7 @@ def test_auto_follows_the_descriptors(pools, seeded):
     assert select("auto", replace(full, patches=None), [], 3, seeded()) == select(
         "cdal_cs", full, [], 3, seeded()
     )
-    assert select("auto", bare, [], 3, seeded()) == select("activeft", full, [], 3, seeded())
+    assert select("auto", bare, [], 3, seeded()) == select("kmeans", full, [], 3, seeded())
     with pytest.raises(UserError, match="class confusion"):
         select("cdal_cs", bare, [], 3, seeded())
 
