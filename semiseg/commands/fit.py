@@ -87,6 +87,7 @@ def _run_control(control: "Fit", data: SegmentationData) -> None:
     control.run()
     if distributed.rank() == 0 and is_finished(control.folder):
         print_gains(*(read_json(folder / "metrics.json") for folder in (control.folder, control.parent)))
+        log.info(f"The model that used unlabelled images is {control.parent / 'checkpoints/best.ckpt'}.")
 
 
 def is_finished(folder: Path) -> bool:
