@@ -122,6 +122,11 @@ def headline(bench: Bench) -> Tables:
         name = f"chosen/{strategy}_{seed}"
         return bench.fit(name, "camvid", bench.chosen(name, strategy, seed, [], LABELS["camvid"]), default)
 
+    def on_twice_as_many(split: int) -> Result:
+        return bench.fit(
+            f"twice/camvid_{split}", "camvid", bench.split("camvid", split, BUDGETS[-1]), default
+        )
+
     def on_all(dataset: str) -> Result:
         return bench.fit(f"all_labels/{dataset}", dataset, bench.lines(dataset, "train"), default)
 
@@ -131,6 +136,7 @@ def headline(bench: Bench) -> Tables:
         control[x] = bench.on_splits("control", x, lambda: [*default, LABELS_ALONE])
         everything[x] = [later(on_all, x)]
     chosen, covering = ([later(on_chosen, x, seed) for seed in SPLITS] for x in ("auto", "coverage"))
+    twice = [later(on_twice_as_many, split) for split in SPLITS]
     supervised = bench.on_splits(
         "supervised", "camvid", lambda: bench.timed("guided", real_crops, cold["training"])
     )
@@ -144,6 +150,7 @@ def headline(bench: Bench) -> Tables:
             ["Gain over that", gain(semi["camvid"], supervised), "", ""],
             ["`cpu/default` on labels that `auto` chose from a bare folder", cell(chosen), "", ""],
             ["`cpu/default` on labels that `coverage` chose", cell(covering), "", ""],
+            ["`cpu/default` on 46 random labels", cell(twice), "", ""],
             ["`cpu/default` on all labels, one run", *(cell(everything[x]) for x in LABELS)],
             ["Validation: `cpu/default`", *(cell(semi[x], "val/miou") for x in LABELS)],
             ["Validation: its control", *(cell(control[x], "val/miou") for x in LABELS)],
