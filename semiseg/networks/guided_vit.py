@@ -1,13 +1,11 @@
 """A head for plain Vision Transformers that follows the image's edges."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from semiseg.networks.base import Encoding, Output, conv_block
-from semiseg.networks.vit import PlainViT
+from semiseg.networks.light_vit import LightViT
 
 CELLS_PER_TOKEN = 4
 GUIDE_CHANNELS = 8
@@ -59,22 +57,13 @@ def smooth_within_edges(values: Tensor, guide: Tensor, dilation: int) -> Tensor:
     return sum(terms[1:], terms[0])
 
 
-class GuidedViT(PlainViT):
+class GuidedViT(LightViT):
     """Four blocks' tokens say what is there, and gate a convolutional branch that says where.
 
     The logits, 4 x 4 to a token, are then smoothed among neighbours that this branch finds alike.
-
-    Args:
-        width: Feature channels.
     """
 
-    def __init__(self, width: int = 32, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.width = width
-
-    def make_layers(self, classes: int, bands: int) -> None:
-        self.head = _Head(4 * self.make_backbone(bands), bands, self.width)
-        self.classifier = nn.Conv2d(self.width, classes, 1)
+    head_class = _Head
 
     def pixel_features(self, encoding: Encoding) -> Tensor:
         return self.head(encoding)[0]

@@ -35,10 +35,12 @@ class LightViT(PlainViT):
         width: Feature channels.
     """
 
+    head_class: type[nn.Module] = _Head
+
     def __init__(self, width: int = 32, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.width = width
 
     def make_layers(self, classes: int, bands: int) -> None:
-        self.head = _Head(4 * self.make_backbone(bands), bands, self.width)
+        self.head = self.head_class(4 * self.make_backbone(bands), bands, self.width)
         self.classifier = nn.Conv2d(self.width, classes, 1)
