@@ -96,9 +96,8 @@ class Method(Evaluator):
         return targets
 
     def consistency(self, logits: Tensor, *targets: PseudoLabels, threshold: float) -> Tensor:
-        """The loss on pseudo-labels, with the labelled loss's class weights."""
-        weights = self.criterion.class_weights if self.loss_settings.balance else None
-        return consistency_loss(logits, *targets, threshold=threshold, class_weights=weights)
+        """The loss on pseudo-labels. Class weights would make the teacher's rare classes grow."""
+        return consistency_loss(logits, *targets, threshold=threshold)
 
     def needed_views(self, max_steps: int) -> Views:
         return self.views if self.unlabeled_weight else replace(self.views, strong=0)

@@ -89,7 +89,7 @@ class Cached(FixMatch):
         losses = {"labeled": self.criterion(logits[:count], masks)}
         if batch.pool:
             losses["unlabeled"] = soft_consistency_loss(
-                logits[count:], taught, self.temperature, self.threshold, self.criterion.class_weights
+                logits[count:], taught, self.temperature, self.threshold
             )
         return losses
 

@@ -39,26 +39,20 @@ def resize_nearest(maps: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(maps[:, None].float(), list(size), mode="nearest-exact")[:, 0].to(maps.dtype)
 
 
-def consistency_loss(
-    logits: Tensor, *targets: PseudoLabels, threshold: float, class_weights: Tensor | None = None
-) -> Tensor:
+def consistency_loss(logits: Tensor, *targets: PseudoLabels, threshold: float) -> Tensor:
     """Cross-entropy on confident pixels over the count of valid ones, summed over the targets.
 
     The count covers all ranks, so that the gradient does not depend on how a batch is split.
     """
     labels = torch.stack([target.labels for target in targets], 1)
     weights = torch.stack([target.accepted(threshold) for target in targets], 1)
-    if class_weights is not None:
-        weights = weights * class_weights[labels.int()]
     pixels = averaged(targets[0].valid.sum()).clamp(min=1e-3)
     return upsampled_cross_entropy(logits, labels, weights) / pixels
 
 
-def soft_consistency_loss(
-    logits: Tensor, taught: Tensor, temperature: float, threshold: float, class_weights: Tensor
-) -> Tensor:
+def soft_consistency_loss(logits: Tensor, taught: Tensor, temperature: float, threshold: float) -> Tensor:
     """Mean cross-entropy per cell against the sharpened logits `taught`, where they are confident."""
     taught = taught.float()
     confident = taught.softmax(1).amax(1, keepdim=True) >= threshold
     targets = (taught / max(temperature, 1e-6)).softmax(1) * confident
-    return F.cross_entropy(logits.float(), targets, weight=class_weights[: logits.shape[1]])
+    return F.cross_entropy(logits.float(), targets)

@@ -21,7 +21,6 @@ class LabeledLoss:
     Args:
         balance: Weigh each class by its share of the labelled pixels to the power of minus this.
             0 is no weighting, and 1 makes classes count equally. Shares count as at least 0.1%.
-            Pseudo-labels get the same weights.
         dice: Weight of an added soft Dice loss.
         ohem_threshold: Keep only pixels whose true class has at most this probability.
         ohem_keep: With `ohem_threshold`, keep at least this many of the hardest pixels per device.

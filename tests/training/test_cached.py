@@ -71,12 +71,12 @@ def test_crops_are_mirrored_only_if_the_data_allows(flip):
 def test_soft_consistency_equals_a_naive_loop(seed, temperature, threshold):
     generator = torch.Generator().manual_seed(seed)
     logits, taught = 2 * torch.randn(2, 2, 3, 4, 5, generator=generator)
-    weights, total = torch.rand(256, generator=generator), 0.0
+    total = 0.0
     for ours, theirs in zip(*(x.movedim(1, -1).reshape(-1, 3) for x in (logits, taught)), strict=True):
         if theirs.softmax(0).max() >= threshold:
             target = (theirs / temperature).softmax(0) if temperature else theirs == theirs.max()
-            total -= float((weights[:3] * target * ours.log_softmax(0)).sum())
-    loss = soft_consistency_loss(logits, taught, temperature, threshold, weights)
+            total -= float((target * ours.log_softmax(0)).sum())
+    loss = soft_consistency_loss(logits, taught, temperature, threshold)
     assert float(loss) == pytest.approx(total / 40, abs=1e-5)
 
 

@@ -215,3 +215,15 @@ def test_compiled_networks_train_as_eager_ones(tmp_path, scenes, monkeypatch):
 def test_the_cached_recipe_refuses_what_it_cannot_honour(tmp_path, scenes, refused, option, value, named):
     options = tiny.config(tmp_path / "run", "Cached", scenes, {"labeled_views": 0})
     assert named in refused("fit", *options, option, value)
+
+
+@pytest.mark.parametrize("name", [name for name in tiny.METHODS if name != "Supervised"])
+def test_class_weights_change_the_labelled_loss_alone(tmp_path, scenes, name):
+    plain, weighted = (
+        losses(*tiny.parts(tmp_path / "run", name, scenes, {"labeled_loss": {"balance": balance}}))
+        for balance in (0, 1)
+    )
+    assert all(plain.values())
+    assert {key for key in plain if plain[key] != weighted[key]} == {
+        key for key in plain if key.startswith("labeled")
+    }
