@@ -27,9 +27,9 @@ def shared():
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     """A small dataset that no test may change."""
-    from semiseg.datamodules.scenes import write_scenes
+    from tests import tiny
 
-    return write_scenes(tmp_path_factory.mktemp("scenes"), labeled=4, unlabeled=12, val=5, test=3)
+    return tiny.write_small_scenes(tmp_path_factory.mktemp("scenes"))
 
 
 @pytest.fixture(scope="session")

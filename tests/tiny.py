@@ -10,6 +10,8 @@ import torch
 import yaml
 
 from semiseg.cli import main
+from semiseg.datamodules.scenes import write_scenes
+from semiseg.results import Run
 
 REPO = Path(__file__).parents[1]
 VIT = {
@@ -95,6 +97,14 @@ def finish(process, code=0):
 
 def read(path):
     return json.loads(Path(path).read_text())
+
+
+def history(folder):
+    return Run("", folder).history()
+
+
+def write_small_scenes(root):
+    return write_scenes(root, labeled=4, unlabeled=12, val=5, test=3)
 
 
 def weights(folder, name="last"):
