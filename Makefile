@@ -1,9 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# mypy and import-linter find the root folders only through these links. Nothing else needs them.
+LINKS := $(addprefix semiseg/,callbacks configs datamodules lightning_modules)
 
 .PHONY: install demo test
 
-install: .venv/installed
+install: .venv/installed | $(LINKS)
+
+$(LINKS):
+	ln -s ../$(@F) $@
 
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv

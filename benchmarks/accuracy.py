@@ -14,8 +14,8 @@ from pathlib import Path
 from runner import Runner
 from studies import STUDIES, Bench
 
-from semiseg.files import write_text
-from semiseg.hardware import usable_cores
+from semiseg.io.files import write_text
+from semiseg.runtime.hardware import usable_cores
 
 
 def main() -> None:

@@ -14,19 +14,19 @@ import torch
 import yaml
 from measuring import DEVICE, GPU, Memory, Phases, now
 
-from semiseg import hardware
+from semiseg.acquisition.scoring import PoolScorer
 from semiseg.batch import Views
-from semiseg.commands.evaluate import TRAINER_OPTIONS, score
-from semiseg.commands.experiment import Experiment, find_config
-from semiseg.commands.fit import Fit
-from semiseg.commands.predict import plan_outputs, write_predictions
 from semiseg.datamodules.loaders import make_loader
 from semiseg.datamodules.module import SegmentationData
-from semiseg.images import find_images
+from semiseg.inference.streaming import batched, load
+from semiseg.io.images import find_images
+from semiseg.losses.upsampling import upsampled_cross_entropy
 from semiseg.model import Model
-from semiseg.pool_scoring import PoolScorer
-from semiseg.streaming import batched, load
-from semiseg.upsampling import upsampled_cross_entropy
+from semiseg.runtime import hardware
+from semiseg.workflows.evaluate import TRAINER_OPTIONS, score
+from semiseg.workflows.experiment import Experiment, find_config
+from semiseg.workflows.fit import Fit
+from semiseg.workflows.predict import plan_outputs, write_predictions
 
 Result = dict[str, float]
 WORKERS = min(8, hardware.usable_cores() - 1) if GPU else 0

@@ -16,8 +16,8 @@ import pytorch_lightning as pl
 import torch
 
 from semiseg import cli
-from semiseg.files import read_json, write_json
-from semiseg.process import tune_process
+from semiseg.io.files import read_json, write_json
+from semiseg.runtime.process import tune_process
 
 Result = dict[str, Any]
 _training_seconds: list[float] = []
@@ -63,7 +63,7 @@ class Runner:
         tune_process()
         # Importing takes as long as a short run, so it is done once.
         self._processes = multiprocessing.get_context("forkserver")
-        self._processes.set_forkserver_preload(["semiseg.commands.fit", "semiseg.commands.select"])
+        self._processes.set_forkserver_preload(["semiseg.workflows.fit", "semiseg.workflows.select"])
 
     def later(self, function: Callable[..., Result], *args: Any) -> Future[Result]:
         return self._threads.submit(function, *args)

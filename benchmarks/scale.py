@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from semiseg.datamodules.scenes import draw_scene, write_scenes
+from semiseg.datasets.scenes import draw_scene, write_scenes
 
 TRAIN = Path(__file__).parents[1] / "train.py"
 

@@ -17,7 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from semiseg.process import tune_process
+from semiseg.runtime.process import tune_process
 
 GROUPS = ("unimatch", "methods", "loss", "loading", "inference", "help")
 SMALL, BASE = "vit_small_patch14_dinov2.lvd142m", "vit_base_patch14_dinov2.lvd142m"
@@ -37,7 +37,7 @@ def run_case(ours: bool, function: str, arguments: tuple[Any, ...]) -> dict[str,
 
 
 def tables(groups: list[str], folder: Path, gpu: bool, rehearsal: bool) -> Iterator[tuple[str, list[Row]]]:
-    from semiseg.datamodules.scenes import write_scenes
+    from semiseg.datasets.scenes import write_scenes
 
     gpu_recipes = gpu or rehearsal
     batch, crop, steps, size = (4, 518, (8, 20), (720, 960)) if gpu else (2, 224, (2, 8), (360, 480))

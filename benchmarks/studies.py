@@ -8,7 +8,7 @@ from runner import Result, Runner
 from tables import Runs, cell, gain, label_curves, markdown
 
 from semiseg.acquisition.registry import STRATEGIES, WITHOUT_MODEL
-from semiseg.files import write_text
+from semiseg.io.files import write_text
 
 Tables = Callable[[], dict[str, str]]
 SPLITS = (0, 1, 2)

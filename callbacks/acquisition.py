@@ -5,13 +5,13 @@ from typing import Any
 
 import pytorch_lightning as pl
 
-from semiseg import distributed
+from semiseg.acquisition.query import PackFormat, Query
 from semiseg.callbacks.checkpoints import out_of_time
-from semiseg.callbacks.query import PackFormat, Query
 from semiseg.callbacks.wandb_run import log_table, wandb_loggers
-from semiseg.files import read_json
+from semiseg.io.files import read_json
 from semiseg.model import Model
-from semiseg.pool import Pool
+from semiseg.runs.pool import Pool
+from semiseg.runtime import distributed
 
 
 class Acquisition(pl.Callback):

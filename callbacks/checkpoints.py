@@ -13,9 +13,9 @@ import torch.distributed as dist
 from pytorch_lightning.callbacks import Checkpoint, Timer
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from semiseg.distributed import gathered
 from semiseg.errors import UserError
-from semiseg.files import atomic_path
+from semiseg.io.files import atomic_path
+from semiseg.runtime.distributed import gathered
 
 log = logging.getLogger(__name__)
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]

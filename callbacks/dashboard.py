@@ -11,8 +11,8 @@ from torch import Tensor
 
 from semiseg.callbacks.wandb_run import log_overlays, log_table
 from semiseg.datamodules.augment import resize_mask
-from semiseg.files import atomic_path, write_json
-from semiseg.images import overlay, to_rgb
+from semiseg.io.files import atomic_path, write_json
+from semiseg.io.images import overlay, to_rgb
 
 SHOWN = 4
 PANEL_WIDTH = 384

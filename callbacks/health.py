@@ -6,7 +6,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 
-from semiseg.files import write_json
+from semiseg.io.files import write_json
 
 log = logging.getLogger(__name__)
 VANISHED_FACTOR = 20

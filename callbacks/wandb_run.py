@@ -13,8 +13,8 @@ import numpy as np
 from pytorch_lightning.loggers import Logger, WandbLogger
 from requests.utils import get_netrc_auth
 
-from semiseg import distributed
-from semiseg.files import write_text
+from semiseg.io.files import write_text
+from semiseg.runtime import distributed
 
 log = logging.getLogger(__name__)
 

@@ -13,12 +13,12 @@ from torch.utils.data import Dataset
 from semiseg import IGNORE
 from semiseg.batch import Batch, Example, Labeled, LabeledBatch, Unlabeled, Views, WholeBatch
 from semiseg.datamodules.augment import Photometric, cutmix_box, rescaled_view, resize_mask, weak_view
-from semiseg.datamodules.catalog import Catalog, Sample
+from semiseg.datasets.catalog import Catalog, Sample
 from semiseg.errors import UserError
-from semiseg.inference import cut
-from semiseg.seeding import derive_seed
-from semiseg.spec import DataSpec
-from semiseg.streaming import load
+from semiseg.inference.spec import DataSpec
+from semiseg.inference.streaming import load
+from semiseg.inference.tiling import cut
+from semiseg.runtime.seeding import derive_seed
 
 log = logging.getLogger(__name__)
 DECODED_BYTES = 2**29

@@ -13,14 +13,14 @@ from torch.utils.data import DataLoader, Dataset
 
 from semiseg.batch import Views
 from semiseg.datamodules.batches import Examples, TrainingBatches
-from semiseg.datamodules.catalog import Catalog, Sample, build_catalog
-from semiseg.datamodules.checks import Findings, inspect
 from semiseg.datamodules.loaders import RemainingBatches, make_loader
-from semiseg.datamodules.source import DataSource
+from semiseg.datasets.catalog import Catalog, Sample, build_catalog
+from semiseg.datasets.checks import Findings, inspect
+from semiseg.datasets.source import DataSource
 from semiseg.errors import UserError, require_within
-from semiseg.hardware import usable_cores
-from semiseg.pool import Pool
-from semiseg.spec import DataSpec
+from semiseg.inference.spec import DataSpec
+from semiseg.runs.pool import Pool
+from semiseg.runtime.hardware import usable_cores
 
 log = logging.getLogger(__name__)
 

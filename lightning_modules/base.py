@@ -9,17 +9,17 @@ from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 
 from semiseg.batch import Batch, Labeled, LabeledBatch, Views
-from semiseg.checkpoint import FORMAT_VERSION, class_path
 from semiseg.errors import UserError, require_within
-from semiseg.inference import Inference, Segmenter
+from semiseg.inference.checkpoint import FORMAT_VERSION, class_path
+from semiseg.inference.spec import DataSpec
+from semiseg.inference.tiling import Inference, Segmenter
 from semiseg.lightning_modules.evaluation import Evaluator
-from semiseg.lightning_modules.statistics import LossWatch, StepStatistics
 from semiseg.losses import LabeledCriterion, LabeledLoss
 from semiseg.networks import Network
 from semiseg.pseudo_labels import PseudoLabels, consistency_loss
-from semiseg.seeding import derive_seed
-from semiseg.spec import DataSpec
-from semiseg.teacher import follow, frozen_copy, ramped_decay
+from semiseg.runtime.seeding import derive_seed
+from semiseg.training.ema import follow, frozen_copy, ramped_decay
+from semiseg.training.statistics import LossWatch, StepStatistics
 
 
 def module_dict(modules: Mapping[str, Any]) -> dict[str, Any]:

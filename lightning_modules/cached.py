@@ -8,12 +8,12 @@ from torch import Tensor
 
 from semiseg.batch import Views, WholeBatch
 from semiseg.errors import UserError, require_within
-from semiseg.feature_crops import FeatureCrops
+from semiseg.inference.spec import DataSpec
 from semiseg.lightning_modules.fixmatch import FixMatch
 from semiseg.networks import Encoding
+from semiseg.networks.feature_crops import FeatureCrops
 from semiseg.noise import cutmix, scale_channels
 from semiseg.pseudo_labels import soft_consistency_loss
-from semiseg.spec import DataSpec
 
 
 class Cached(FixMatch):

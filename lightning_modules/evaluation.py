@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from semiseg.batch import Example
-from semiseg.inference import Segmenter
+from semiseg.inference.spec import DataSpec
+from semiseg.inference.tiling import Segmenter
 from semiseg.model import Model
-from semiseg.scores import Confusion, Scores, class_ious, mean_iou
-from semiseg.spec import DataSpec
+from semiseg.training.metrics import Confusion, Scores, class_ious, mean_iou
 
 
 class Evaluator(pl.LightningModule):

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from semiseg.batch import Batch, Views
+from semiseg.inference.spec import DataSpec
 from semiseg.lightning_modules.fixmatch import FixMatch
 from semiseg.losses import Contrast, ContrastiveHead
 from semiseg.noise import cutmix
-from semiseg.spec import DataSpec
 
 
 class FixMatchCCSSL(FixMatch):

@@ -10,14 +10,14 @@ from torch import Tensor
 from semiseg import IGNORE
 from semiseg.batch import Batch, Views
 from semiseg.errors import require_within
+from semiseg.inference.spec import DataSpec
 from semiseg.lightning_modules.base import Method, module_dict
 from semiseg.losses import Contrast, ContrastiveHead
 from semiseg.networks import Encoding, Network
 from semiseg.noise import cutmix
-from semiseg.prototypes import Prototypes
 from semiseg.pseudo_labels import resize_nearest
-from semiseg.spec import DataSpec
-from semiseg.teacher import follow, frozen_copy
+from semiseg.training.ema import follow, frozen_copy
+from semiseg.training.prototypes import Prototypes
 
 
 class RobustMutualLearning(Method):

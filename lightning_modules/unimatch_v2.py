@@ -7,7 +7,7 @@ from torch import Tensor
 from semiseg.batch import Batch, Unlabeled, Views
 from semiseg.lightning_modules.fixmatch import FixMatch
 from semiseg.noise import complementary_masks, cutmix, scale_channels
-from semiseg.seeding import derive_seed
+from semiseg.runtime.seeding import derive_seed
 
 
 class UniMatchV2(FixMatch):

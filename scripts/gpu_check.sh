@@ -8,7 +8,7 @@ mkdir -p "$out"
 export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
 [ "${1:-}" = --rehearsal ] && export SEMISEG_REHEARSAL=1
 
-python -m pytest -q -m gpu -n "$(($(nproc) / 2))" tests/training/test_gpu.py 2>&1 | tee "$out/tests.txt"
+python -m pytest -q -m gpu -n "$(($(nproc) / 2))" tests/workflows/test_gpu.py 2>&1 | tee "$out/tests.txt"
 tests=$?
 python benchmarks/speed.py "$@" 2>&1 | tee "$out/speed.txt"
 exit $((tests | $?))

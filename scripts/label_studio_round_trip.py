@@ -27,11 +27,11 @@ from playwright.sync_api import Page, sync_playwright
 REPOSITORY = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(REPOSITORY))
 
-from semiseg.commands.import_labels import import_labels  # noqa: E402
-from semiseg.datamodules.annotations import brush, pack_query  # noqa: E402
-from semiseg.datamodules.scenes import write_scenes  # noqa: E402
-from semiseg.files import read_json, write_json  # noqa: E402
-from semiseg.pool import Pool  # noqa: E402
+from semiseg.datasets.scenes import write_scenes  # noqa: E402
+from semiseg.io.files import read_json, write_json  # noqa: E402
+from semiseg.labeling import brush, pack_query  # noqa: E402
+from semiseg.runs.pool import Pool  # noqa: E402
+from semiseg.workflows.import_labels import import_labels  # noqa: E402
 
 USER = "annotator@example.com"
 LABELED = 12

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from semiseg.errors import UserError
-from semiseg.process import tune_process
+from semiseg.runtime.process import tune_process
 
 COMMANDS = {
     "fit": ("fit", "Train, then score the best checkpoint. The same command resumes."),
@@ -44,11 +44,11 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command!r}. Choose from {', '.join(COMMANDS)}.")
-        module = importlib.import_module(f"semiseg.commands.{COMMANDS[command][0]}")
+        module = importlib.import_module(f"semiseg.workflows.{COMMANDS[command][0]}")
         if hasattr(module, "main"):
             module.main(command, options)
         else:
-            from semiseg.commands.arguments import call_with_options
+            from semiseg.workflows.arguments import call_with_options
 
             call_with_options(getattr(module, COMMANDS[command][0]), command, options)
     except Exception as error:

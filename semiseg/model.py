@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiseg import hardware
-from semiseg.checkpoint import load_network, read_checkpoint
 from semiseg.errors import UserError
-from semiseg.images import read_image
-from semiseg.inference import Inference, Segmenter
-from semiseg.spec import DataSpec
+from semiseg.inference.checkpoint import load_network, read_checkpoint
+from semiseg.inference.spec import DataSpec
+from semiseg.inference.tiling import Inference, Segmenter
+from semiseg.io.images import read_image
+from semiseg.runtime import hardware
 
 
 class Model:

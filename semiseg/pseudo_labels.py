@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from semiseg.distributed import averaged
+from semiseg.losses.upsampling import upsampled_argmax, upsampled_cross_entropy
 from semiseg.noise import cutmix
-from semiseg.upsampling import upsampled_argmax, upsampled_cross_entropy
+from semiseg.runtime.distributed import averaged
 
 
 class PseudoLabels(NamedTuple):

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 from scipy.io import savemat
 
-from semiseg.datamodules.benchmarks import CLASSES
-from semiseg.images import PALETTE, write_mask
+from semiseg.datasets.benchmarks import CLASSES
+from semiseg.io.images import PALETTE, write_mask
 
 HEIGHT, WIDTH = 48, 64
 SPLITS = ["train"] * 8 + ["val"] * 2

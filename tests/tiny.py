@@ -10,8 +10,8 @@ import torch
 import yaml
 
 from semiseg.cli import main
-from semiseg.datamodules.scenes import write_scenes
-from semiseg.results import Run
+from semiseg.datasets.scenes import write_scenes
+from semiseg.runs.results import Run
 
 REPO = Path(__file__).parents[1]
 VIT = {
@@ -124,7 +124,7 @@ def queries(folder):
 
 def parts(folder, *args, **settings):
     """A built method and one batch for it, without a Trainer."""
-    from semiseg.commands.experiment import Experiment
+    from semiseg.workflows.experiment import Experiment
 
     method, data, *_ = Experiment("fit", config(folder, *args, **settings)).fresh_parts()
     data.scan()

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from semiseg.acquisition.centres import lloyd, nearest, rows_at_once, spread_start
+from semiseg.acquisition.clustering import lloyd, nearest, rows_at_once, spread_start
 
 EXACT_NODES = 30_000
 NODES_PER_CELL = 1000

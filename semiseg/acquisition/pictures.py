@@ -12,7 +12,7 @@ from matplotlib.font_manager import FontProperties, findfont
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
-from semiseg.files import atomic_path
+from semiseg.io.files import atomic_path
 
 MAX_TILES = 100
 TILE_WIDTH, TILE_HEIGHT, CAPTION_HEIGHT, GAP = 224, 168, 20, 6

@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from semiseg.acquisition.active_finetuning import activeft
-from semiseg.acquisition.adversarial import revival
-from semiseg.acquisition.cdal import cdal_cs
-from semiseg.acquisition.controls import coreset, entropy, kmeans, margin, random
 from semiseg.acquisition.descriptors import Descriptors
-from semiseg.acquisition.patches import coverage
-from semiseg.acquisition.policy import cdal_rl
-from semiseg.acquisition.selection import Selection, Strategy, check_keywords
+from semiseg.acquisition.strategies.activeft import activeft
+from semiseg.acquisition.strategies.base import Selection, Strategy, check_keywords
+from semiseg.acquisition.strategies.baselines import coreset, entropy, kmeans, margin, random
+from semiseg.acquisition.strategies.cdal_cs import cdal_cs
+from semiseg.acquisition.strategies.cdal_rl import cdal_rl
+from semiseg.acquisition.strategies.coverage import coverage
+from semiseg.acquisition.strategies.revival import revival
 from semiseg.errors import UserError
 
 STRATEGIES: dict[str, Strategy] = {

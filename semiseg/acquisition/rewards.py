@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from semiseg.acquisition.cdal import kl_factors
-from semiseg.acquisition.centres import nearest
+from semiseg.acquisition.clustering import nearest
 from semiseg.acquisition.descriptors import Confusion
+from semiseg.acquisition.strategies.cdal_cs import kl_factors
 
 # Pixels are counted as if every image were 100x100, so that the decoder's resolution does not matter.
 PIXELS_PER_IMAGE = 10_000

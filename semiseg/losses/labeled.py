@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from semiseg import IGNORE
-from semiseg.distributed import averaged
+from semiseg.losses.upsampling import upsampled_cross_entropy, upsampled_probability
 from semiseg.pseudo_labels import resize_nearest
-from semiseg.upsampling import upsampled_cross_entropy, upsampled_probability
+from semiseg.runtime.distributed import averaged
 
 RAREST_SHARE = 1e-3
 

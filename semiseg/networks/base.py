@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from semiseg.disk_cache import DiskCache, digest, weights_digest
 from semiseg.errors import UserError
+from semiseg.io.disk_cache import DiskCache, digest, weights_digest
 
 logging.getLogger("timm").setLevel(logging.ERROR)
 

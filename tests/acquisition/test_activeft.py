@@ -3,9 +3,9 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from semiseg.acquisition import centres as centres_module
-from semiseg.acquisition.active_finetuning import loss_and_gradient, optimise_centres
-from semiseg.acquisition.centres import nearest, representatives
+from semiseg.acquisition import clustering as centres_module
+from semiseg.acquisition.clustering import nearest, representatives
+from semiseg.acquisition.strategies.activeft import loss_and_gradient, optimise_centres
 
 
 def none_frozen(features):

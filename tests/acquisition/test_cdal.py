@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from semiseg.acquisition import Descriptors, cdal_cs, cdal_rl, coreset, kcentre
-from semiseg.acquisition.cdal import contextual_distance
-from semiseg.acquisition.policy import draw_sets, policy_inputs, train_policy
+from semiseg.acquisition import Descriptors, cdal_cs, cdal_rl, coreset
+from semiseg.acquisition import k_centre as kcentre
 from semiseg.acquisition.rewards import balance_reward, coverage_reward, diversity_reward
+from semiseg.acquisition.strategies.cdal_cs import contextual_distance
+from semiseg.acquisition.strategies.cdal_rl import draw_sets, policy_inputs, train_policy
 from semiseg.errors import UserError
 
 

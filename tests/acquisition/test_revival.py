@@ -5,8 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from semiseg.acquisition import Descriptors, activeft, adversarial, graph, revival
+from semiseg.acquisition import Descriptors, activeft, graph, revival
 from semiseg.acquisition.descriptors import Regions
+from semiseg.acquisition.strategies import revival as adversarial
 
 
 @pytest.fixture

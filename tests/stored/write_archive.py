@@ -129,7 +129,7 @@ def write_runs(release):
     write_config("cached", "Cached", CACHED)
     write_config("fixmatch", "FixMatch", GUIDED)
     semiseg("fit --config mutual.yaml --config acquire/activeft --run_dir finished")
-    in_float32 = "import semiseg.hardware as h, torch; h.fastest_dtype = lambda _: torch.float32; "
+    in_float32 = "import semiseg.runtime.hardware as h, torch; h.fastest_dtype = lambda _: torch.float32; "
     semiseg(
         "predict --ckpt_path finished/checkpoints/best.ckpt --input data/images/test --output expected/masks",
         in_float32 + "from semiseg.cli import main; main()",

@@ -1,0 +1,1 @@
+"""The selection strategies, one paper a file."""

@@ -1,0 +1,1 @@
+"""Using a trained model: checkpoints, tiling, streaming and ONNX."""

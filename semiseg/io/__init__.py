@@ -1,0 +1,1 @@
+"""Files: images, atomic writes, archives and the cache."""

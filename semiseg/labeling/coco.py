@@ -1,0 +1,73 @@
+"""COCO JSON: polygons, and run lengths both compressed and plain."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pycocotools import mask as coco_mask
+
+from semiseg.datasets.names import IGNORE_LABEL
+from semiseg.io.files import read_json
+from semiseg.labeling.annotations import AnnotatedImage, Export, Regions
+from semiseg.labeling.shapes import Patch, Polygon, Shape, decode_coco
+
+
+@dataclass(frozen=True)
+class RunLengths:
+    size: list[int]
+    counts: str | list[int]
+
+    def rasterise(self, width: int, height: int) -> Patch:
+        if self.size != [height, width]:
+            raise ValueError(f"run lengths of size {self.size} lie on an image of {[height, width]}")
+        rle = {"size": self.size, "counts": self.counts}
+        if isinstance(self.counts, list):
+            if sum(self.counts) != width * height:
+                raise ValueError(f"run lengths add up to {sum(self.counts)}, not {width * height}")
+            rle = coco_mask.frPyObjects(rle, height, width)
+        return Patch(0, 0, decode_coco(rle))
+
+
+def read_coco(path: Path) -> Export | None:
+    content = read_json(path)
+    if not isinstance(content, dict) or not any(a.get("segmentation") for a in content["annotations"]):
+        return None  # a model's results, or boxes alone
+    categories = sorted(content["categories"], key=lambda category: category["id"])
+    names = {category["id"]: str(category["name"]) for category in categories}
+    by_image = defaultdict(list)
+    for annotation in content["annotations"]:
+        if annotation["category_id"] not in names:
+            raise ValueError(f"category {annotation['category_id']} is used but not declared")
+        by_image[annotation["image_id"]].append(annotation)
+    if unlisted := by_image.keys() - {image["id"] for image in content["images"]}:
+        raise ValueError(f"image {unlisted.pop()!r} is annotated but not listed")
+
+    # Roboflow exports only finished images, and adds a parent category that nothing belongs to.
+    roboflow = path.name == "_annotations.coco.json"
+    used = {annotation["category_id"] for annotation in content["annotations"]}
+    parents = {c.get("supercategory") for c in categories if c.get("supercategory") != c["name"]}
+    classes = [name for key, name in names.items() if key in used or name not in parents]
+
+    images = []
+    for image in content["images"]:
+        width, height = int(image["width"]), int(image["height"])
+        shapes = _shapes(by_image[image["id"]], names)
+        images.append(AnnotatedImage(image["file_name"], path, Regions(width, height, shapes), roboflow))
+    return Export("COCO JSON", classes, images)
+
+
+def _shapes(annotations: list[dict[str, Any]], names: dict[int, str]) -> list[tuple[str, Shape]]:
+    shapes: list[tuple[str, Shape]] = []
+    for annotation in annotations:
+        label, outline = names[annotation["category_id"]], annotation.get("segmentation")
+        if isinstance(outline, dict):
+            shapes.append((label, RunLengths(outline["size"], outline["counts"])))
+        elif outline and outline[0]:
+            parts = outline if isinstance(outline[0], list) else [outline]
+            shapes += [(label, Polygon(part)) for part in parts]
+        elif annotation.get("bbox"):
+            # An object is somewhere in this box, so it cannot count as background.
+            x, y, width, height = map(float, annotation["bbox"])
+            shapes.insert(0, (IGNORE_LABEL, Polygon.box(x, y, x + width, y + height)))
+    return shapes

@@ -1,0 +1,1 @@
+"""The parts that training methods share, in plain torch."""

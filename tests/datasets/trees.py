@@ -1,0 +1,47 @@
+"""Small datasets on disk."""
+
+import numpy as np
+
+from semiseg.datasets.catalog import build_catalog
+from semiseg.datasets.checks import inspect
+from semiseg.datasets.source import DataSource
+from tests.miniatures import save, scene
+
+
+def add(root, image, mask=None, seed=0, values=(0, 1, 2, 255)):
+    """Write a scene, and return its mask."""
+    photo, labels = scene(seed, values)
+    save(root / image, photo)
+    if mask:
+        save(root / mask, labels)
+    return labels
+
+
+def ordinary(root, labelled=4, pool=0, values=(0, 1, 2, 255), classes=None):
+    for number in range(labelled + pool):
+        add(root, f"images/{number}.png", number < labelled and f"masks/{number}.png", number, values)
+    if classes:
+        (root / "classes.txt").write_text("\n".join(classes), encoding="utf-8")
+
+
+def with_mask(root, mask, name="0"):
+    """Write `mask`, an array or a Pillow image, with an image of its size."""
+    size = np.asarray(mask).shape[:2]
+    save(root / f"images/{name}.png", np.random.default_rng(int(name)).integers(0, 255, size, np.uint8))
+    if isinstance(mask, np.ndarray):
+        save(root / f"masks/{name}.png", mask)
+    else:
+        (root / "masks").mkdir(exist_ok=True)
+        mask.save(root / f"masks/{name}.png")
+
+
+def load(root, **settings):
+    return build_catalog(DataSource(root=str(root), **settings))
+
+
+def examine(root, **settings):
+    return inspect(build_catalog(DataSource(root=str(root), **settings), strict=False), pool_too=True)
+
+
+def paths(samples):
+    return [sample.path for sample in samples]
