@@ -15,7 +15,7 @@ from runner import Runner
 from studies import STUDIES, Bench
 
 from semiseg.io.files import write_text
-from semiseg.runtime.hardware import usable_cores
+from semiseg.runtime.process import usable_cores
 
 
 def main() -> None:

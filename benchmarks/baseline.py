@@ -17,7 +17,7 @@ from torchvision import transforms
 from semiseg import IGNORE
 from semiseg.batch import Batch
 from semiseg.networks import DPT
-from semiseg.noise import complementary_masks, cutmix, scale_channels
+from semiseg.noise import complementary_masks, cutmix
 
 
 def full_resolution_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ def train(batches: Iterable[Batch], encoder: str, classes: int, bf16: bool) -> P
 
     def predict(network: DPT, images: Tensor, factors: Tensor | None = None) -> Tensor:
         encoding = network.feature_maps(((images - network.mean) / network.std).contiguous())
-        logits = network.decode(encoding if factors is None else scale_channels(encoding, factors)).logits
+        logits = network.decode(encoding if factors is None else encoding.scale_channels(factors)).logits
         return F.interpolate(logits, images.shape[-2:], mode="bilinear")
 
     for step, (labeled, pool) in enumerate(batches):

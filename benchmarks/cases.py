@@ -14,22 +14,28 @@ import torch
 import yaml
 from measuring import DEVICE, GPU, Memory, Phases, now
 
+import semiseg
 from semiseg.acquisition.scoring import PoolScorer
 from semiseg.batch import Views
-from semiseg.datamodules.loaders import make_loader
+from semiseg.datamodules.loaders import InOrder, make_loader
 from semiseg.datamodules.module import SegmentationData
+from semiseg.inference.predictions import plan_outputs, write_predictions
 from semiseg.inference.streaming import batched, load
-from semiseg.io.images import find_images
-from semiseg.losses.upsampling import upsampled_cross_entropy
+from semiseg.io.folders import find_images
+from semiseg.lightning_modules.evaluation import StoredModel
 from semiseg.model import Model
+from semiseg.networks.upsampling import upsampled_cross_entropy
+from semiseg.runs.folder import RunFolder
+from semiseg.runs.pool import Pool
 from semiseg.runtime import hardware
-from semiseg.workflows.evaluate import TRAINER_OPTIONS, score
-from semiseg.workflows.experiment import Experiment, find_config
-from semiseg.workflows.fit import Fit
-from semiseg.workflows.predict import plan_outputs, write_predictions
+from semiseg.runtime.process import isolated, usable_cores
+from semiseg.workflows.evaluate import score
+from semiseg.workflows.signature import find_config, parse
+from semiseg.workflows.training_run import TrainingRun
+from semiseg.workflows.training_settings import with_defaults
 
 Result = dict[str, float]
-WORKERS = min(8, hardware.usable_cores() - 1) if GPU else 0
+WORKERS = min(8, usable_cores() - 1) if GPU else 0
 
 
 class _Stopwatch(pl.Callback):
@@ -67,20 +73,19 @@ def fit(
     options += [f"--model.{name}.encoder={vit}" for name in networks - {"cnn"} if vit]
     options += ["--model.warmup=0"] if "cnn" in networks else []
     quiet = ["--trainer.limit_val_batches=0", "--trainer.enable_progress_bar=false", "--trainer.devices=1"]
-    folder = Path(tempfile.mkdtemp(prefix="fit", dir=root.parent))
+    folder = RunFolder(tempfile.mkdtemp(prefix="fit", dir=root.parent))
     data = [f"--data.root={root}", f"--data.classes={_class_names(classes)}", "--data.working_size=null"]
-    experiment = Experiment(
-        "fit", ["--config", config, *options, *quiet, *data, f"--trainer.max_steps={sum(steps)}"]
+    given = parse(
+        semiseg.fit, ["--config", config, *options, *quiet, *data, f"--trainer.max_steps={sum(steps)}"]
     )
-    run, stopwatch = (
-        Fit(*experiment.fresh_parts(), experiment.settings, experiment.stored_settings, folder, DEVICE),
-        _Stopwatch(),
-    )
-    run.data.scan()
-    run.trainer_options["callbacks"] = [stopwatch]
-    run.run()
-    (folder / "checkpoints" / "best.ckpt").replace(root.parent / "latest.ckpt")
-    (folder / "checkpoints" / "last.ckpt").unlink()
+    settings = with_defaults(given) | {"seed_everything": 0, "checkpoint_minutes": 10}
+    run, stopwatch = TrainingRun(settings, folder), _Stopwatch()
+    run.scan(Pool(folder))
+    run.trainer_arguments["callbacks"] = [stopwatch]
+    with isolated():
+        run.train(DEVICE)
+    folder.best.replace(root.parent / "latest.ckpt")
+    folder.last.unlink()
     pool_images = (run.data.unlabeled_batch_size or run.data.batch_size) * bool(run.method.views.strong)
     return stopwatch.phases.summary(run.data.batch_size + pool_images, steps[0]) | {"GB": stopwatch.peak}
 
@@ -90,7 +95,9 @@ def published(
 ) -> Result:
     memory, data = Memory(), SegmentationData(root=str(root), batch_size=batch, crop_size=crop)
     data.scan()
-    batches = make_loader(data.training_batches(Views(strong=2)), WORKERS, GPU, sampler=range(sum(steps)))
+    batches = make_loader(
+        data.training_batches(Views(strong=2)), InOrder(sum(steps)), workers=WORKERS, pin_memory=GPU
+    )
     return baseline.train(batches, vit, classes, bf16).summary(2 * batch, steps[0]) | {"GB": memory.peak()}
 
 
@@ -121,7 +128,10 @@ def loading(root: Path, crop: int, count: int, ours: bool) -> Result:
     batches, pool = data.training_batches(Views(strong=2)), data.catalog.unlabeled
     start = now()
     for draw in range(count):
-        batches.pool_views(draw) if ours else baseline.pillow_views(root / pool[draw % len(pool)], crop)
+        if ours:
+            batches.unlabeled_views([draw], positions=[0])
+        else:
+            baseline.pillow_views(root / pool[draw % len(pool)], crop)
     return {"per second": count / (now() - start)}
 
 
@@ -141,16 +151,11 @@ def inference(root: Path, job: str) -> Result:
             for batch in islice(batches, count):
                 network(batch)
 
-    options = dict.fromkeys(TRAINER_OPTIONS) | {
-        "accelerator": "auto",
-        "devices": 1,
-        "num_nodes": 1,
-        "enable_progress_bar": False,
-    }
+    trainer = {"devices": 1, "enable_progress_bar": False}
     jobs = {
         "bare network": lambda: bare(len(batches)),
         "predict": lambda: write_predictions(model, plan_outputs([folder], root.parent / job)),
-        "validate": lambda: score(model, "best", data, "val", options),
+        "validate": lambda: score(StoredModel(model), data, "val", trainer=trainer, device=DEVICE),
         "pool scoring": lambda: PoolScorer(network, model.spec)(folder, names, {}),
     }
     bare(2)

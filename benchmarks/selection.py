@@ -18,7 +18,7 @@ import torch
 import torch.nn.functional as F
 
 from semiseg.acquisition import Descriptors, select
-from semiseg.acquisition.descriptors import Confusion, Patches, Regions
+from semiseg.acquisition.descriptors import ClassConfusion, Patches, Regions
 
 
 def clustered(size: int, width: int, clusters: int = 300) -> torch.Tensor:
@@ -39,7 +39,7 @@ def predictions(size: int, classes: int = 19, present: int = 14) -> Descriptors:
     rows = torch.empty(len(own_class), classes)
     for chunk, own in zip(rows.split(100_000), own_class.split(100_000), strict=True):
         chunk.copy_(torch.randn(chunk.shape).scatter_(1, own, 4.0).softmax(1))
-    return Descriptors(size, confusion=Confusion(shares, rows))
+    return Descriptors(size, confusion=ClassConfusion(shares, rows))
 
 
 def regions(size: int, per_image: int = 12, classes: int = 19) -> Descriptors:

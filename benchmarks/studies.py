@@ -7,7 +7,7 @@ from pathlib import Path
 from runner import Result, Runner
 from tables import Runs, cell, gain, label_curves, markdown
 
-from semiseg.acquisition.registry import STRATEGIES, WITHOUT_MODEL
+from semiseg.acquisition.registry import STRATEGIES
 from semiseg.io.files import write_text
 
 Tables = Callable[[], dict[str, str]]
@@ -15,6 +15,7 @@ SPLITS = (0, 1, 2)
 LABELS = {"camvid": 23, "wbc": 8, "magnetic_tile": 32}
 TITLES = ("CamVid, 23 labels", "Blood cells, 8", "Magnetic tiles, 32")
 METHODS = ("supervised", "fixmatch", "fixmatch_ccssl", "rml", "unimatch_v2")
+WITHOUT_MODEL = [name for name, strategy in STRATEGIES.items() if not strategy.needs_model]
 BUDGETS = (12, 23, 46)
 SAMPLE_SIZES = {"val": 35, "test": 60}
 LABELS_ALONE = "--model.unlabeled_weight=0"

@@ -1,15 +1,19 @@
-"""Ends a fit in a query."""
-
-from pathlib import Path
-from typing import Any
+"""Ending a fit in a query."""
 
 import pytorch_lightning as pl
 
-from semiseg.acquisition.query import PackFormat, Query
-from semiseg.callbacks.checkpoints import out_of_time
+from semiseg.acquisition import Strategy
+from semiseg.acquisition.query import Query, QueryResult
+from semiseg.acquisition.registry import make_strategy
+from semiseg.callbacks.checkpoints import Checkpoints, ran_out_of_time
 from semiseg.callbacks.wandb_run import log_table, wandb_loggers
-from semiseg.io.files import read_json
+from semiseg.datamodules import SegmentationData
+from semiseg.errors import UserError
+from semiseg.io.files import JsonObject
+from semiseg.labeling.pack import PackFormat
+from semiseg.lightning_modules import Method
 from semiseg.model import Model
+from semiseg.runs.folder import RunFolder
 from semiseg.runs.pool import Pool
 from semiseg.runtime import distributed
 
@@ -19,8 +23,8 @@ class Acquisition(pl.Callback):
 
     Args:
         budget: How many images.
-        strategy: auto, coverage, cdal_cs, cdal_rl, activeft, revival, coreset, kmeans, entropy, margin
-            or random.
+        strategy: auto, coverage, cdal_cs, cdal_rl, activeft, revival, coreset, kmeans, entropy, margin,
+            random, or a class.
         options: The strategy's own settings.
         format: Pack the images, with pre-annotations, for this tool.
     """
@@ -28,29 +32,48 @@ class Acquisition(pl.Callback):
     def __init__(
         self,
         budget: int = 20,
-        strategy: str = "auto",
-        options: dict[str, Any] | None = None,
+        strategy: Strategy | str = "auto",
+        options: JsonObject | None = None,
         format: PackFormat | None = None,
     ) -> None:
-        self.query = Query(budget, strategy, options or {}, format)
-        self.query.check(has_model=True)
+        self.query = Query(make_strategy(strategy, options, has_model=True), budget, format)
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        """Refuse a fit that has no pool to choose from."""
+        if stage == "fit":
+            _data_of(trainer)
 
     # Not on_train_end, which does not fire when a fit that had finished training is resumed.
-    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
-        if out_of_time(trainer):
+    def on_fit_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        """Make the query, unless this model has made it already."""
+        assert isinstance(pl_module, Method)
+        if ran_out_of_time(trainer):
             return
-        folder, data = Path(trainer.default_root_dir), trainer.datamodule
-        query = folder / "query.json"
-        best = folder / "checkpoints" / "best.ckpt"
+        run, data = RunFolder(trainer.default_root_dir), _data_of(trainer)
+        if not any(isinstance(callback, Checkpoints) for callback in trainer.checkpoint_callbacks):
+            trainer.save_checkpoint(run.best, weights_only=True)
+        pool = data.pool or Pool.load(run)
         # A query from before this model was trained, such as the first labels', is not this fit's.
-        if not distributed.gathered(query.exists() and query.stat().st_mtime_ns >= best.stat().st_mtime_ns)[
-            0
-        ]:
-            model = Model(best, device=trainer.strategy.root_device, allow=pl_module.network_classes())
-            self.query.make(data.catalog, model, data.pool or Pool.load(folder), folder, data.seed)
+        is_made = run.query.exists() and run.query.stat().st_mtime_ns >= run.best.stat().st_mtime_ns
+        if not distributed.broadcast(is_made):
+            model = Model(run.best, device=trainer.strategy.root_device, allow=pl_module.network_classes())
+            self.query.make(data.catalog, pool, run, by=model, seed=data.seed)
         if trainer.is_global_zero:
-            rows = [[rank, x["path"], x["score"]] for rank, x in enumerate(read_json(query)["images"], 1)]
-            log_table(trainer.loggers, "query/images", ["rank", "path", "score"], rows, trainer.global_step)
-            for logger in wandb_loggers(trainer.loggers) if rows else ():
-                pictures = [str(folder / "pictures" / name) for name in ("query.png", "pool_map.png")]
-                logger.log_image("query/pictures", pictures, trainer.global_step)
+            _log_query(trainer, self.query.result(pool, run), run)
+
+
+def _data_of(trainer: pl.Trainer) -> SegmentationData:
+    data = getattr(trainer, "datamodule", None)
+    if not isinstance(data, SegmentationData):
+        raise UserError("Acquisition chooses among files, so the Trainer needs a SegmentationData.")
+    return data
+
+
+def _log_query(trainer: pl.Trainer, query: QueryResult, run: RunFolder) -> None:
+    step = trainer.global_step
+    chosen = zip(query.images, query.scores, strict=True)
+    rows = [[rank, path, score] for rank, (path, score) in enumerate(chosen, 1)]
+    log_table(trainer.loggers, "query/images", columns=["rank", "path", "score"], rows=rows, step=step)
+    if query.images:
+        for logger in wandb_loggers(trainer.loggers):
+            logger.log_image("query/pictures", [str(run.query_picture), str(run.pool_map)], step=step)

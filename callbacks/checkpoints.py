@@ -1,37 +1,45 @@
 """Saving `last.ckpt` and `best.ckpt`: after validation, on a timer, and on a signal."""
 
-import logging
 import os
 import signal
+import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import pytorch_lightning as pl
 import torch
 import torch.distributed as dist
 from pytorch_lightning.callbacks import Checkpoint, Timer
 from pytorch_lightning.plugins.io import TorchCheckpointIO
+from pytorch_lightning.utilities.types import STEP_OUTPUT
 
-from semiseg.errors import UserError
-from semiseg.io.files import atomic_path
-from semiseg.runtime.distributed import gathered
+from semiseg.errors import Interrupted, UserError
+from semiseg.io.files import JsonObject, atomic_path
+from semiseg.lightning_modules import Method
+from semiseg.runs.folder import RunFolder
+from semiseg.runtime.distributed import all_gather
 
-log = logging.getLogger(__name__)
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
+SECONDS_BEFORE_VALIDATION = 60
+"""Validation cannot be interrupted, so at most this much unsaved work goes into it."""
 
 
-def out_of_time(trainer: Any) -> bool:
-    """Whether `max_time` cut the fit short on any rank, so that a later job will finish it."""
-    timers = [callback for callback in trainer.callbacks if isinstance(callback, Timer)]
-    expired = any((timer.time_remaining() or 0) < 0 for timer in timers)
-    return any(gathered(expired)) and trainer.global_step < trainer.max_steps
+def ran_out_of_time(trainer: pl.Trainer) -> bool:
+    """Tell whether `max_time` cut the fit short on any rank, so that a later job will finish it."""
+    callbacks: list[pl.Callback] = vars(trainer)["callbacks"]
+    timers = [callback for callback in callbacks if isinstance(callback, Timer)]
+    has_expired = any((timer.time_remaining() or 0) < 0 for timer in timers)
+    return any(all_gather(has_expired)) and trainer.global_step < trainer.max_steps
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Replaces a checkpoint only by one that is whole and finite."""
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(
+        self, checkpoint: JsonObject, path: str | Path, storage_options: object = None
+    ) -> None:
+        """Write beside the file, flush to the disk, and rename."""
         for name, value in checkpoint["state_dict"].items():
             if value.is_floating_point() and not value.isfinite().all():
                 raise UserError(
@@ -40,7 +48,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         # A time limit counts from the start of each job.
         checkpoint.get("callbacks", {}).pop(Timer.__qualname__, None)
         try:
-            with atomic_path(Path(path)) as partial, partial.open("wb") as file:
+            with atomic_path(Path(path)) as temporary, temporary.open("wb") as file:
                 torch.save(checkpoint, file)
                 file.flush()
                 os.fsync(file.fileno())
@@ -56,77 +64,92 @@ class Checkpoints(Checkpoint):
     """Keeps `last.ckpt` for resuming and `best.ckpt` for use, and stops all ranks when one is signalled.
 
     Args:
-        folder: Where the two files go.
+        run: The run's folder.
         every_minutes: The longest time between two saves of `last.ckpt`.
     """
 
-    def __init__(self, folder: Path, every_minutes: float = 10.0) -> None:
-        self.last, self.best = folder / "last.ckpt", folder / "best.ckpt"
+    def __init__(self, run: RunFolder, every_minutes: float = 10.0) -> None:
+        self.run = run
         self.every_seconds = 60 * every_minutes
         self.best_miou = -1.0
-        self._signal = 0
-        self._host_group: Any = None
+        self._received_signal = 0
+        self._host_group: dist.ProcessGroup | None = None
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> JsonObject:
+        """Return the best score so far."""
         return {"best_miou": self.best_miou}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: JsonObject) -> None:
+        """Take up the best score so far."""
         self.best_miou = state_dict["best_miou"]
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        """Start the timer, and listen for signals."""
         self._saved_at = time.monotonic()
         if trainer.world_size > 1:
-            self._host_group = dist.new_group(backend="gloo")  # to agree without waiting for the GPUs
+            # A group on the CPUs lets the ranks agree without waiting for the GPUs.
+            self._host_group = cast(dist.ProcessGroup, dist.new_group(backend="gloo"))
         # These replace Lightning's handlers, which stop one rank alone or save in the middle of a step.
         # Lightning restores the earlier ones when the fit ends.
-        for number in STOP_SIGNALS:
-            signal.signal(number, self._note_signal)
-
-    def _note_signal(self, received: int, frame: object) -> None:
-        if received == self._signal == signal.SIGINT:  # a second Ctrl-C does not wait
-            raise KeyboardInterrupt
-        self._signal = received
+        if threading.current_thread() is threading.main_thread():
+            for number in STOP_SIGNALS:
+                signal.signal(number, self._note_signal)
 
     def on_train_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+        self,
+        trainer: pl.Trainer,
+        pl_module: pl.LightningModule,
+        outputs: STEP_OUTPUT,
+        batch: object,
+        batch_idx: int,
     ) -> None:
-        parts = trainer.accumulate_grad_batches
-        if (batch_idx + 1) % parts:
+        """After a whole step, save if it is time to or a signal has come."""
+        batches_done, accumulation = batch_idx + 1, trainer.accumulate_grad_batches
+        if batches_done % accumulation:
             return
         if trainer.global_step >= trainer.max_steps:
-            trainer.should_stop = True  # makes Lightning validate, whatever the interval
-        until_validation = -(batch_idx + 1) % trainer.val_check_batch if trainer.enable_validation else None
-        # A run resumed from here would skip that validation, so the save waits for it.
-        if until_validation is not None and (until_validation == 0 or trainer.should_stop):
-            return
-        # Validation cannot be interrupted, so little unsaved work goes into it.
-        longest = min(60, self.every_seconds) if until_validation == parts else self.every_seconds
-        self._save_last(trainer, due=time.monotonic() - self._saved_at >= longest)
+            trainer.should_stop = True  # Makes Lightning validate, whatever the interval.
+        longest_gap = self.every_seconds
+        if trainer.enable_validation:
+            batches_until_validation = -batches_done % trainer.val_check_batch  # type: ignore[operator]
+            if batches_until_validation == 0 or trainer.should_stop:
+                return  # A run resumed from here would skip that validation, so the save waits for it.
+            if batches_until_validation == accumulation:
+                longest_gap = min(longest_gap, SECONDS_BEFORE_VALIDATION)
+        self._save_last(trainer, is_due=time.monotonic() - self._saved_at >= longest_gap)
 
-    def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        """Save, and keep the weights if they are the best so far."""
+        assert isinstance(pl_module, Method)
         if trainer.sanity_checking:
             return
-        if pl_module.scores["val/miou"] > self.best_miou:
-            self.best_miou = pl_module.scores["val/miou"]
-            trainer.save_checkpoint(self.best, weights_only=True)
-        self._save_last(trainer, due=True)
+        if pl_module.val_miou > self.best_miou:
+            self.best_miou = pl_module.val_miou
+            trainer.save_checkpoint(self.run.best, weights_only=True)
+        self._save_last(trainer, is_due=True)
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        """Without validation, keep the last weights as the best."""
         if not trainer.enable_validation:
-            trainer.save_checkpoint(self.best, weights_only=True)
-            self._save_last(trainer, due=True)
+            trainer.save_checkpoint(self.run.best, weights_only=True)
+            self._save_last(trainer, is_due=True)
 
-    def _save_last(self, trainer: pl.Trainer, due: bool) -> None:
-        flags = torch.tensor([due, self._signal])
+    def _note_signal(self, number: int, frame: object) -> None:
+        is_second_ctrl_c = number == signal.SIGINT and self._received_signal == signal.SIGINT
+        if is_second_ctrl_c:
+            raise KeyboardInterrupt
+        self._received_signal = number
+
+    def _save_last(self, trainer: pl.Trainer, is_due: bool) -> None:
+        flags = torch.tensor([is_due, self._received_signal])
         if trainer.world_size > 1:
             dist.all_reduce(flags, dist.ReduceOp.MAX, group=self._host_group)
-        if not flags.any():
+        is_due_anywhere, signal_anywhere = flags.tolist()
+        if not is_due_anywhere and not signal_anywhere:
             return
-        trainer.save_checkpoint(self.last, weights_only=False)
+        trainer.save_checkpoint(self.run.last, weights_only=False)
         self._saved_at = time.monotonic()
         for logger in trainer.loggers:
             logger.save()
-        if received := int(flags[1]):
-            name = signal.Signals(received).name
-            log.warning(f"Stopped by {name} and saved step {trainer.global_step}. The same command goes on.")
-            raise SystemExit(128 + received)
+        if signal_anywhere:
+            raise Interrupted(signal_anywhere, trainer.global_step)

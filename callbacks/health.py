@@ -1,56 +1,65 @@
-"""Says in plain words when a run goes wrong."""
+"""Warnings, in plain words, when a run goes wrong."""
 
 import logging
-from pathlib import Path
-from typing import Any
 
 import pytorch_lightning as pl
 
-from semiseg.io.files import write_json
+from semiseg.io.files import JsonObject, write_json
+from semiseg.lightning_modules import Method
+from semiseg.runs.folder import RunFolder
 
-log = logging.getLogger(__name__)
 VANISHED_FACTOR = 20
 MERGED_BELOW = 0.002
 COLLAPSED_SHARE = 0.75
+Warnings = dict[str, str]
+"""Messages by topic. A topic is reported when it appears, and not again while it lasts."""
+log = logging.getLogger(__name__)
 
 
 class Health(pl.Callback):
-    """At each validation, logs the pseudo-labels' classes and keeps its warnings in `health.json`."""
+    """At each validation, logs the pseudo-labels' classes, and keeps its warnings in `health.json`."""
 
-    def __init__(self, run_dir: Path) -> None:
-        self.path = run_dir / "health.json"
+    def __init__(self, run: RunFolder) -> None:
+        self.run = run
         self.best_miou = 0.0
         self.warnings: list[str] = []
-        self._current: set[str] = set()
+        self._current_topics: set[str] = set()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> JsonObject:
+        """Return the best score and the warnings so far."""
         return {"best_miou": self.best_miou, "warnings": self.warnings}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: JsonObject) -> None:
+        """Take up the best score and the warnings so far."""
         self.best_miou, self.warnings = state_dict["best_miou"], state_dict["warnings"]
 
-    def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        """Apply each rule."""
+        assert isinstance(pl_module, Method)
         if trainer.sanity_checking:
             return
-        spec, statistics, miou = pl_module.spec, pl_module.statistics, pl_module.scores["val/miou"]
-        found = collapse(miou, self.best_miou) | merging(statistics.latest.get("pseudo/total_variation"))
-        self.best_miou = max(self.best_miou, miou)
+        spec, statistics = pl_module.spec, pl_module.statistics
+        found = check_collapse(pl_module.val_miou, self.best_miou)
+        found |= check_merging(statistics.latest.get("pseudo/total_variation"))
+        self.best_miou = max(self.best_miou, pl_module.val_miou)
         if counts := statistics.take_class_counts():
-            found |= vanishing(spec.classes, spec.class_pixels, counts[1])
+            predicted, accepted = counts
+            found |= check_classes(spec.classes, labeled=spec.class_pixels, accepted=accepted)
             shares = {}
-            for name, predicted, accepted in zip(spec.classes, *counts, strict=True):
-                shares[f"pseudo/share/{name}"] = accepted / max(1, sum(counts[1]))
-                shares[f"pseudo/accepted/{name}"] = accepted / max(1, predicted)
-            pl_module.record(shares)
-        for topic in sorted(found.keys() - self._current):
+            for index, name in enumerate(spec.classes):
+                shares[f"pseudo/share/{name}"] = accepted[index] / max(1, sum(accepted))
+                shares[f"pseudo/accepted/{name}"] = accepted[index] / max(1, predicted[index])
+            pl_module.log_at_step(shares)
+        for topic in sorted(found.keys() - self._current_topics):
             self.warnings.append(f"Step {trainer.global_step}: {found[topic]}")
             log.warning(self.warnings[-1])
-        self._current = set(found)
+        self._current_topics = set(found)
         if trainer.is_global_zero:
-            write_json(self.path, self.warnings)
+            write_json(self.run.health, self.warnings)
 
 
-def collapse(miou: float, best: float) -> dict[str, str]:
+def check_collapse(miou: float, best: float) -> Warnings:
+    """Warn if validation has fallen far below its best."""
     if miou >= COLLAPSED_SHARE * best:
         return {}
     return {
@@ -59,7 +68,8 @@ def collapse(miou: float, best: float) -> dict[str, str]:
     }
 
 
-def merging(total_variation: float | None) -> dict[str, str]:
+def check_merging(total_variation: float | None) -> Warnings:
+    """Warn if two learners predict the same."""
     if total_variation is None or total_variation >= MERGED_BELOW:
         return {}
     return {
@@ -68,18 +78,19 @@ def merging(total_variation: float | None) -> dict[str, str]:
     }
 
 
-def vanishing(classes: list[str], labeled: list[int], accepted: list[int]) -> dict[str, str]:
+def check_classes(classes: list[str], labeled: list[int], accepted: list[int]) -> Warnings:
+    """Warn if no pseudo-label counts, or of each class with far less of them than of the labelled pixels."""
     if not any(accepted):
         return {
             "none": "no pseudo-label was confident enough to count. If this lasts, lower --model.threshold."
         }
-    shares = zip(
-        classes, (n / sum(labeled) for n in labeled), (n / sum(accepted) for n in accepted), strict=True
-    )
-    return {
-        f"class {name}": f"the class {name!r} has vanished from the pseudo-labels: {pseudo:.3%} of their "
-        f"pixels, against {true:.3%} of the labelled ones. Try a higher --model.labeled_loss.balance or a "
-        "lower --model.threshold, and compare with --model.unlabeled_weight 0."
-        for name, true, pseudo in shares
-        if pseudo * VANISHED_FACTOR < true
-    }
+    found = {}
+    for index, name in enumerate(classes):
+        labeled_share, accepted_share = labeled[index] / sum(labeled), accepted[index] / sum(accepted)
+        if accepted_share * VANISHED_FACTOR < labeled_share:
+            found[f"class {name}"] = (
+                f"the class {name!r} has vanished from the pseudo-labels: {accepted_share:.3%} of their "
+                f"pixels, against {labeled_share:.3%} of the labelled ones. Try a higher "
+                "--model.labeled_loss.balance or a lower --model.threshold, and compare with --control."
+            )
+    return found

@@ -1,16 +1,17 @@
-"""The progress bar, and the figures that are logged while training."""
+"""The progress bar, and the speed of training."""
 
 import logging
 import sys
 import time
-from typing import Any
 
 import psutil
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import TQDMProgressBar
+from pytorch_lightning.utilities.types import STEP_OUTPUT
 
-from semiseg.batch import Batch, WholeBatch
+from semiseg.batch import Batch, LabeledBatch, WholeBatch
+from semiseg.lightning_modules import Method
 
 log = logging.getLogger(__name__)
 
@@ -21,70 +22,90 @@ class ProgressBar(TQDMProgressBar):
     def __init__(self) -> None:
         super().__init__(refresh_rate=1 if sys.stdout.isatty() else 50)
 
-    def on_train_epoch_start(self, trainer: pl.Trainer, *_: Any) -> None:
+    def on_train_epoch_start(self, trainer: pl.Trainer, *_: object) -> None:
+        """Name the bar, since the run is one epoch."""
         super().on_train_epoch_start(trainer)
         self.train_progress_bar.set_description("Training")
 
-    def get_metrics(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> dict[str, Any]:
-        return {
-            name: value for name, value in super().get_metrics(trainer, pl_module).items() if name != "v_num"
-        }
+    def get_metrics(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule
+    ) -> dict[str, int | str | float | dict[str, float]]:
+        """Leave out the logger's version number."""
+        metrics = super().get_metrics(trainer, pl_module)
+        metrics.pop("v_num", None)
+        return metrics
 
 
 class Progress(pl.Callback):
-    """Logs losses, learning rates, throughput, data wait and memory, and each validation's scores."""
+    """Logs learning rates, throughput, data wait and memory, and prints each validation's mIoU."""
 
-    _validated = False
+    def __init__(self) -> None:
+        self._follows_validation = False
+        self._restart_clock()
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._images, self._waiting, self._working, self._mark = 0, 0.0, 0.0, time.perf_counter()
+        """Start the clock."""
+        self._restart_clock()
 
-    def _lap(self) -> float:
+    def on_train_batch_start(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, batch: object, batch_idx: int
+    ) -> None:
+        """Count the wait for the batch, and its images."""
+        waited = self._seconds_since_mark()
+        if not self._follows_validation:  # That gap also holds the pictures and the checkpoint.
+            self._waiting += waited
+        self._follows_validation = False
+        self._images += _image_count(batch)
+
+    def on_train_batch_end(
+        self,
+        trainer: pl.Trainer,
+        pl_module: pl.LightningModule,
+        outputs: STEP_OUTPUT,
+        batch: object,
+        batch_idx: int,
+    ) -> None:
+        """Log whenever the method logs its losses."""
+        assert isinstance(pl_module, Method)
+        self._working += self._seconds_since_mark()
+        ends_a_step = (batch_idx + 1) % trainer.accumulate_grad_batches == 0
+        if not ends_a_step or not pl_module.is_logging_step(trainer.global_step):
+            return
+        seconds = self._waiting + self._working
+        on_gpu = pl_module.device.type == "cuda"
+        memory = torch.cuda.max_memory_allocated() if on_gpu else psutil.Process().memory_info().rss
+        rates = {f"lr/{group['name']}": group["lr"] for group in trainer.optimizers[0].param_groups}
+        speed = {
+            "speed/images_per_second": self._images * trainer.world_size / seconds,
+            "speed/data_wait": self._waiting / seconds,
+            "speed/memory_gb": memory / 2**30,
+        }
+        pl_module.log_at_step(rates | speed)
+        self._restart_clock()
+
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        """Print each teacher's mIoU."""
+        assert isinstance(pl_module, Method)
+        if not trainer.sanity_checking:
+            mious = [
+                f"{key} {value:.4f}" for key, value in pl_module.scores.items() if key.startswith("val/miou")
+            ]
+            log.info(f"Step {trainer.global_step}: {', '.join(mious)}")
+            self._follows_validation = True
+
+    def _restart_clock(self) -> None:
+        self._images, self._waiting, self._working = 0, 0.0, 0.0
+        self._mark = time.perf_counter()
+
+    def _seconds_since_mark(self) -> float:
         previous, self._mark = self._mark, time.perf_counter()
         return self._mark - previous
 
-    def on_train_batch_start(self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        # The gap after a validation also holds the pictures and the checkpoint.
-        self._waiting += self._lap() * (not self._validated)
-        self._validated = False
-        if isinstance(batch, WholeBatch):
-            self._images += len(batch.labeled) + len(batch.pool)
-        else:
-            self._images += len(batch.labeled.image) + (
-                len(batch.unlabeled.weak) if isinstance(batch, Batch) else 0
-            )
 
-    def on_train_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        step = trainer.global_step
-        due = step % max(1, trainer.log_every_n_steps) == 0 or step == trainer.max_steps
-        if not due or (batch_idx + 1) % trainer.accumulate_grad_batches:
-            self._working += self._lap()
-            return
-        metrics = pl_module.statistics.take_means()
-        seconds = self._waiting + self._working + self._lap()
-        on_gpu = pl_module.device.type == "cuda"
-        metrics |= {f"lr/{group['name']}": group["lr"] for group in trainer.optimizers[0].param_groups}
-        metrics |= {
-            "speed/images_per_second": self._images * trainer.world_size / seconds,
-            "speed/data_wait": self._waiting / seconds,
-            "speed/memory_gb": (
-                torch.cuda.max_memory_allocated() if on_gpu else psutil.Process().memory_info().rss
-            )
-            / 2**30,
-        }
-        pl_module.record(metrics)
-        pl_module.log("loss", metrics["loss/total"], prog_bar=True, logger=False, batch_size=1)
-        self.on_train_start(trainer, pl_module)
-
-    def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
-        if not trainer.sanity_checking:
-            pl_module.record(pl_module.scores)
-            mious = [
-                f"{name} {value:.4f}"
-                for name, value in pl_module.scores.items()
-                if name.startswith("val/miou")
-            ]
-            log.info(f"Step {trainer.global_step}: {', '.join(mious)}")
-            self._validated = True
+def _image_count(batch: object) -> int:
+    if isinstance(batch, WholeBatch):
+        return len(batch.labeled) + len(batch.unlabeled)
+    if isinstance(batch, Batch):
+        return len(batch.labeled.image) + len(batch.unlabeled.weak)
+    assert isinstance(batch, LabeledBatch)
+    return len(batch.labeled.image)

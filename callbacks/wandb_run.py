@@ -6,14 +6,13 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pytorch_lightning.loggers import Logger, WandbLogger
 from requests.utils import get_netrc_auth
 
-from semiseg.io.files import write_text
+from semiseg.io.files import JsonObject, write_text
+from semiseg.runs.folder import RunFolder
 from semiseg.runtime import distributed
 
 log = logging.getLogger(__name__)
@@ -35,39 +34,45 @@ class Wandb:
     name: str | None = None
     group: str | None = None
 
-    def logger(self, run_dir: Path, config: dict[str, Any], parent: Path | None = None) -> WandbLogger:
-        """A logger that goes on in the same W&B run whenever this folder's job is restarted."""
+    def logger(self, run: RunFolder, config: JsonObject, parent: RunFolder | None = None) -> WandbLogger:
+        """Make a logger that continues the same W&B run whenever this folder's job is restarted."""
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         offline = os.environ.get("WANDB_MODE", "").lower() in ("offline", "dryrun") or not _has_key()
         if offline:
             log.info(
-                f"W&B logs offline. After wandb login, run: wandb sync --append {run_dir}/wandb/offline-run-*"
+                f"W&B logs offline. After wandb login, run: wandb sync --append {run}/wandb/offline-run-*"
             )
-        group = self.group or (parent and f"{parent.resolve().name}-{_lasting_id(parent)}")
-        name = " ".join(
-            filter(None, [self.name, run_dir.resolve().name if parent or not self.name else None])
-        )
-        settings: dict[str, Any] = {"entity": self.entity, "group": group, "config": config}
+        folder_name = run.path.resolve().name
+        name, group = self.name or folder_name, self.group
+        if parent:
+            name = f"{self.name} {folder_name}" if self.name else folder_name
+            group = group or f"{parent.path.resolve().name}-{_lasting_id(parent)}"
         return WandbLogger(
-            name, run_dir, offline=offline, id=_lasting_id(run_dir), project=self.project, **settings
+            name=name,
+            save_dir=run.path,
+            offline=offline,
+            id=_lasting_id(run),
+            project=self.project,
+            entity=self.entity,
+            group=group,
+            config=config,
         )
 
 
-def _lasting_id(folder: Path) -> str:
-    path = folder / "wandb_id.txt"
-    if not path.exists():
-        write_text(path, uuid.uuid4().hex[:8])
-    return path.read_text().strip()
+def _lasting_id(run: RunFolder) -> str:
+    if not run.wandb_id.exists():
+        write_text(run.wandb_id, uuid.uuid4().hex[:8])
+    return run.wandb_id.read_text().strip()
 
 
 def _has_key() -> bool:
-    host = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
-    return bool(
-        os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE") or get_netrc_auth(host)
-    )
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    return get_netrc_auth(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")) is not None
 
 
 def wandb_loggers(loggers: Iterable[Logger]) -> list[WandbLogger]:
+    """Return those of the loggers that go to W&B."""
     return [logger for logger in loggers if isinstance(logger, WandbLogger)]
 
 
@@ -75,41 +80,45 @@ def log_overlays(
     loggers: Iterable[Logger],
     key: str,
     panels: Sequence[tuple[np.ndarray, dict[str, np.ndarray]]],
+    *,
     classes: Sequence[str],
     step: int,
 ) -> None:
+    """Log images, each with named masks that can be switched on and off."""
     labels = dict(enumerate(classes))
     for logger in wandb_loggers(loggers):
-        masks = [
-            {name: {"mask_data": m, "class_labels": labels} for name, m in layers.items()}
-            for _, layers in panels
+        layers = [
+            {name: {"mask_data": mask, "class_labels": labels} for name, mask in masks.items()}
+            for _, masks in panels
         ]
-        logger.log_image(key, [image for image, _ in panels], step, masks=masks)
+        logger.log_image(key, [image for image, _ in panels], step=step, masks=layers)
 
 
 def log_table(
-    loggers: Iterable[Logger], key: str, columns: list[str], rows: list[list[Any]], step: int
+    loggers: Iterable[Logger], key: str, *, columns: list[str], rows: list[list[object]], step: int
 ) -> None:
+    """Log a table."""
     for logger in wandb_loggers(loggers):
         logger.log_table(key, columns, rows, step=step)
 
 
-def log_results(loggers: Iterable[Logger], metrics: dict[str, Any], curve: Sequence[dict[str, Any]]) -> None:
-    """The final figures as the run's summary, and the rounds so far as a chart."""
+def log_results(loggers: Iterable[Logger], metrics: JsonObject, curve: Sequence[JsonObject]) -> None:
+    """Log the final figures as the run's summary, and the rounds so far as a chart."""
     for logger in wandb_loggers(loggers):
         import wandb
 
         logger.experiment.summary.update(metrics)
         if curve:
-            table = wandb.Table([*curve[0]], [[*row.values()] for row in curve])
-            chart = wandb.plot.line(table, "labels", "val/miou", title="mIoU against labels")
+            table = wandb.Table(columns=list(curve[0]), data=[list(row.values()) for row in curve])
+            chart = wandb.plot.line(table, x="labels", y="val/miou", title="mIoU against labels")
             logger.experiment.log({"rounds/miou_against_labels": chart})
 
 
 @contextmanager
-def closing_runs(loggers: Iterable[Logger]) -> Iterator[None]:
+def finishing_runs(loggers: Iterable[Logger]) -> Iterator[None]:
     """Finish the W&B runs afterwards, or the next round would log into this one's."""
     with ExitStack() as stack:
-        for logger in wandb_loggers(loggers) if distributed.rank() == 0 else ():
-            stack.enter_context(logger.experiment)
+        if distributed.rank() == 0:
+            for logger in wandb_loggers(loggers):
+                stack.enter_context(logger.experiment)
         yield

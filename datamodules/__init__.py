@@ -1,1 +1,5 @@
-"""Finding, reading, checking, augmenting and batching data."""
+"""What feeds a Trainer: the DataModule, its batches and their augmentation."""
+
+from semiseg.datamodules.module import SegmentationData
+
+__all__ = ["SegmentationData"]

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Protocol, cast
 
 import numpy as np
 import pytorch_lightning as pl
@@ -12,17 +12,25 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from semiseg.batch import Views
-from semiseg.datamodules.batches import Examples, TrainingBatches
-from semiseg.datamodules.loaders import RemainingBatches, make_loader
+from semiseg.datamodules.batches import TrainingBatches
+from semiseg.datamodules.examples import Examples
+from semiseg.datamodules.loaders import InOrder, make_loader
 from semiseg.datasets.catalog import Catalog, Sample, build_catalog
-from semiseg.datasets.checks import Findings, inspect
+from semiseg.datasets.checks import inspect_files
 from semiseg.datasets.source import DataSource
 from semiseg.errors import UserError, require_within
 from semiseg.inference.spec import DataSpec
+from semiseg.io.files import JsonObject
+from semiseg.io.parsing import to_plain
 from semiseg.runs.pool import Pool
-from semiseg.runtime.hardware import usable_cores
+from semiseg.runtime.process import usable_cores
 
+MOST_WORKERS = 8
 log = logging.getLogger(__name__)
+
+
+class _AsksForViews(Protocol):
+    def needed_views(self, max_steps: int) -> Views: ...
 
 
 @dataclass(eq=False)
@@ -51,47 +59,54 @@ class SegmentationData(DataSource, pl.LightningDataModule):
     generate: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         pl.LightningDataModule.__init__(self)
         require_within(1, None, batch_size=self.batch_size, unlabeled_batch_size=self.unlabeled_batch_size)
         require_within(16, None, crop_size=self.crop_size, working_size=self.working_size)
         require_within(0, None, num_workers=self.num_workers)
-        if not 0 < self.scale_range[0] <= self.scale_range[1]:
+        smallest, largest = self.scale_range
+        if not 0 < smallest <= largest:
             raise UserError(
-                f"scale_range={self.scale_range} is no range. Give two factors, such as [0.5, 2.0]."
+                f"scale_range={self.scale_range} is not a range. Give two factors, such as [0.5, 2.0]."
             )
         self.seed = torch.initial_seed()
         self.pool: Pool | None = None
 
     def scan(
-        self, pool: Pool | None = None, revealed: Collection[str] | None = None, spec: DataSpec | None = None
+        self,
+        pool: Pool | None = None,
+        *,
+        revealed: Collection[str] | None = None,
+        spec: DataSpec | None = None,
+        for_training: bool = True,
     ) -> None:
         """Find and check the data, and set `catalog` and `spec`.
 
         Args:
-            pool: A run's record, whose returned labels are used too.
+            pool: A run's record, whose imported labels are used too.
             revealed: Simulate labelling: hide all masks but the starting set's and these images'.
             spec: A trained model's, to be kept.
+            for_training: False when a model is only scored, which needs no training set.
         """
         self.pool = pool
         self.catalog: Catalog = build_catalog(
             self,
             pool,
-            simulate=revealed is not None,
-            revealed=revealed or (),
-            known_classes=spec.classes if spec else None,
+            revealed=revealed,
+            model_classes=spec.classes if spec else None,
+            for_training=for_training,
         )
-        self.findings: Findings = inspect(self.catalog)
+        self.findings = inspect_files(self.catalog)
         self.findings.raise_errors()
         for warning in self.findings.warnings:
             log.warning(warning)
         self.spec: DataSpec = spec or DataSpec(
-            self.catalog.classes,
-            self.findings.bands,
-            [*self.findings.value_range] if self.findings.value_range else None,
-            working_scale(self.findings.sizes, self.working_size),
-            self.findings.image_pixels.sum(0).tolist(),
+            classes=self.catalog.classes,
+            bands=self.findings.bands,
+            value_range=self.findings.value_range,
+            scale=working_scale(self.findings.sizes, self.working_size),
+            class_pixels=self.findings.training_pixels,
         )
-
         if self.spec.scale != 1:
             log.info(
                 f"The network sees images at {self.spec.scale:.2f} times their size (data.working_size)."
@@ -99,74 +114,109 @@ class SegmentationData(DataSource, pl.LightningDataModule):
 
     def check_trainable(self, views: Views, parts: int) -> None:
         """Refuse what cannot be trained, with each batch split into `parts`."""
-        if not self.catalog.labeled or not any(self.spec.class_pixels):
+        if not any(self.findings.training_pixels):
             raise UserError(
                 f"Found no labelled image in {self.catalog.root}. Name them with --data.labeled, run "
                 "`check` to see what was recognised, or run `select` to choose the first images to label."
             )
-        for name, size in zip(("batch_size", "unlabeled_batch_size"), self._batch_sizes, strict=True):
+        for name in ("batch_size", "unlabeled_batch_size"):
+            size = getattr(self, name) or self.batch_size
             if size % parts:
                 raise UserError(
                     f"data.{name}={size} is the global batch, and does not divide over {parts} devices times "
                     f"accumulated batches. Make it a multiple of {parts}, or use fewer devices."
                 )
-        if views.whole and not views.labeled_views and tuple(self.scale_range) != (1, 1):
+        rescales = tuple(self.scale_range) != (1, 1)
+        if views.whole and rescales and not views.labeled_views:
             raise UserError(
                 f"Cached features cannot be rescaled by {self.scale_range}. Set data.scale_range=[1,1], or "
-                "encode rescaled views with model.labeled_views."
+                "set the model's labeled_views to encode rescaled views."
             )
 
-    def source_settings(self) -> dict[str, Any]:
-        settings = {field.name: getattr(self, field.name) for field in fields(DataSource)}
+    def source_settings(self) -> JsonObject:
+        """Return the settings that say how the data was read, for a checkpoint."""
+        settings = {field.name: to_plain(getattr(self, field.name)) for field in fields(DataSource)}
         return settings | {"root": str(self.catalog.root.resolve())}
 
     def setup(self, stage: str) -> None:
+        """Scan the data, unless that has been done. A model that is built already keeps its classes."""
         if not hasattr(self, "catalog"):
-            self.scan()
+            model = self.trainer.lightning_module if self.trainer else None
+            self.scan(spec=getattr(model, "spec", None))
 
     def training_batches(
-        self, views: Views, rank: int = 0, ranks: int = 1, accumulation: int = 1
+        self, views: Views, *, rank: int = 0, ranks: int = 1, accumulation: int = 1
     ) -> TrainingBatches:
-        augmentation = self.crop_size, self.scale_range, self.flip, self.seed
+        """Return one rank's batches for a method that needs these views."""
         return TrainingBatches(
-            self.catalog, self.spec, views, self._batch_sizes, *augmentation, rank, ranks, accumulation
+            catalog=self.catalog,
+            spec=self.spec,
+            views=views,
+            batch_size=self.batch_size,
+            unlabeled_batch_size=self.unlabeled_batch_size or self.batch_size,
+            crop_size=self.crop_size,
+            scale_range=self.scale_range,
+            flip=self.flip,
+            seed=self.seed,
+            rank=rank,
+            ranks=ranks,
+            accumulation=accumulation,
         )
 
     def train_dataloader(self) -> DataLoader:
-        trainer: Any = self.trainer
-        parts = trainer.accumulate_grad_batches
-        views = trainer.lightning_module.needed_views(trainer.max_steps)
-        batches = self.training_batches(views, trainer.global_rank, trainer.world_size, parts)
-        return self._loader(
-            batches, sampler=RemainingBatches(trainer.global_step * parts, trainer.max_steps * parts)
+        """Load all `max_steps` as one epoch. Without those, an epoch is a pass over the labelled images."""
+        trainer = self._attached_trainer
+        accumulation = trainer.accumulate_grad_batches
+        epoch_steps = total_steps = trainer.max_steps
+        if trainer.max_steps < 1:
+            epoch_steps = math.ceil(len(self.catalog.labeled) / self.batch_size)
+            total_steps = epoch_steps * (trainer.max_epochs or 0)
+        views = cast(_AsksForViews, trainer.lightning_module).needed_views(total_steps)
+        self.check_trainable(views, parts=trainer.world_size * accumulation)
+        batches = self.training_batches(
+            views, rank=trainer.global_rank, ranks=trainer.world_size, accumulation=accumulation
         )
+        sampler = InOrder(epoch_steps * accumulation, position=lambda: trainer.global_step * accumulation)
+        return self._loader(batches, sampler)
 
     def val_dataloader(self) -> DataLoader:
+        """Load the validation images, one at a time."""
         return self._examples(self.catalog.val)
 
     def test_dataloader(self) -> DataLoader:
+        """Load the test images, one at a time."""
         return self._examples(self.catalog.test)
 
+    def predict_dataloader(self) -> DataLoader:
+        """Load the unlabelled images, one at a time, in the order of `catalog.unlabeled`."""
+        return self._examples(self.catalog.unlabeled)
+
     @property
-    def _batch_sizes(self) -> tuple[int, int]:
-        return self.batch_size, self.unlabeled_batch_size or self.batch_size
+    def _attached_trainer(self) -> pl.Trainer:
+        if self.trainer is None:
+            raise UserError("The loaders depend on a Trainer. Pass this object to it as `datamodule`.")
+        return self.trainer
 
-    def _examples(self, samples: Sequence[Sample]) -> DataLoader:
-        assert self.trainer is not None
-        return self._loader(Examples(samples, self.spec, self.trainer.global_rank, self.trainer.world_size))
+    def _examples(self, images: Sequence[Sample | str]) -> DataLoader:
+        trainer = self._attached_trainer
+        examples = Examples(self.catalog.root, images, self.spec, trainer.global_rank, trainer.world_size)
+        return self._loader(examples, InOrder(len(examples)))
 
-    def _loader(self, dataset: Dataset, **options: Any) -> DataLoader:
-        assert self.trainer is not None
-        on_gpu = self.trainer.strategy.root_device.type == "cuda"
-        spare_cores = min(8, max(1, usable_cores() // self.trainer.num_devices - 1)) if on_gpu else 0
-        return make_loader(
-            dataset, spare_cores if self.num_workers is None else self.num_workers, on_gpu, **options
-        )
+    def _loader(self, dataset: Dataset, sampler: InOrder) -> DataLoader:
+        trainer = self._attached_trainer
+        on_gpu = trainer.strategy.root_device.type == "cuda"
+        workers = self.num_workers
+        if workers is None:
+            spare_cores = usable_cores() // trainer.num_devices - 1
+            workers = min(MOST_WORKERS, max(1, spare_cores)) if on_gpu else 0
+        return make_loader(dataset, sampler, workers=workers, pin_memory=on_gpu)
 
 
 def working_scale(sizes: Sequence[tuple[int, int]], working_size: int | None) -> float:
+    """Return the factor that gives the larger of some images about the area of a square of this side."""
     if working_size is None or not sizes:
         return 1.0
     side = math.sqrt(np.percentile([height * width for height, width in sizes], 90))
     # In quarter octaves, so that a few more labels seldom change it and empty the feature cache.
-    return min(2.0, 2 ** (round(4 * math.log2(working_size / side)) / 4))
+    octaves = round(4 * math.log2(working_size / side)) / 4
+    return min(2.0, 2**octaves)

@@ -21,8 +21,10 @@ class Supervised(Method):
 
     @property
     def student(self) -> Network:
+        """The network that is trained."""
         return self.students["model"]
 
     @property
     def teacher(self) -> Network:
+        """Its moving average, which labels, is validated and predicts."""
         return self.teachers["model"]

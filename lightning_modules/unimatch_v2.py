@@ -1,12 +1,11 @@
 """UniMatch V2."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from semiseg.batch import Batch, Unlabeled, Views
+from semiseg.batch import Batch, Unlabeled, Views, concatenate
 from semiseg.lightning_modules.fixmatch import FixMatch
-from semiseg.noise import complementary_masks, cutmix, scale_channels
+from semiseg.noise import complementary_masks, cutmix
 from semiseg.runtime.seeding import derive_seed
 
 
@@ -14,33 +13,39 @@ class UniMatchV2(FixMatch):
     """UniMatch V2 (Yang et al., 2025, arXiv 2410.10777).
 
     An EMA teacher labels the weak view. Two strong views, each with its own CutMix box, learn those
-    labels through complementary halves of the encoder's channels.
+    labels through complementary halves of the encoder's channels:
 
-    Departures: all images share one student pass, which matters only to networks with BatchNorm.
-    Logits are upsampled between pixel centres (`align_corners=False`). Pixels are counted over all
-    ranks and not per rank.
+        L = (labelled + (first view + second view) / 2) / 2
+
+    Departures from the paper:
+
+    - All images share one student pass, which matters only to networks with BatchNorm.
+    - Logits are upsampled between pixel centres (`align_corners=False`).
+    - Pixels are counted over all ranks and not per rank.
     """
 
     views = Views(strong=2)
 
     def channel_factors(self, pool: Unlabeled, channels: int) -> Tensor:
-        """[2B, channels]. They are drawn for the global batch, so that any device count gives the same."""
-        generator = torch.Generator(self.device).manual_seed(
-            derive_seed(self.seed, self.global_step, "dropout")
-        )
+        """Draw both views' factors, [2B, channels], for the global batch, so that any device count agrees."""
+        seed = derive_seed(self.seed, self.global_step, "dropout")
+        generator = torch.Generator(self.device).manual_seed(seed)
         return complementary_masks(pool.global_size, channels, generator)[:, pool.position].flatten(0, 1)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the labelled and the unlabelled term."""
         labeled, pool = batch
-        count, targets = len(labeled.image), self.label(pool)
-        encoding = self.student.encode(torch.cat([labeled.image, *map(cutmix, pool.strong, pool.box)]))
-        factors = self.channel_factors(pool, max(level.shape[1] for level in encoding.maps))
-        logits = self.student.decode(
-            scale_channels(encoding, F.pad(factors, (0, 0, count, 0), value=1))
-        ).logits
-        on_labeled, *on_strong = logits.split([count, len(pool.weak), len(pool.weak)])
-        first, second = (
-            self.consistency(view, targets.mixed(box), threshold=self.threshold)
-            for view, box in zip(on_strong, pool.box, strict=True)
-        )
-        return {"labeled": self.criterion(on_labeled, labeled.mask) / 2, "unlabeled": (first + second) / 4}
+        targets = self.label(pool)
+        strong = [cutmix(pool.strong[view], pool.box[view]) for view in range(2)]
+        encoding = self.student.encode(concatenate([labeled.image, *strong]))
+        strong_factors = self.channel_factors(pool, encoding.channels)
+        labeled_factors = strong_factors.new_ones(len(labeled.image), encoding.channels)
+        noisy = encoding.scale_channels(torch.cat([labeled_factors, strong_factors]))
+        logits = self.student.decode(noisy).logits
+        on_labeled, on_first, on_second = logits.split([len(labeled.image), len(pool.weak), len(pool.weak)])
+        first = self.consistency(on_first, targets.mixed(pool.box[0]), threshold=self.threshold)
+        second = self.consistency(on_second, targets.mixed(pool.box[1]), threshold=self.threshold)
+        return {
+            "labeled": self.criterion(on_labeled, labeled.mask) / 2,
+            "unlabeled": (first + second) / 4,
+        }

@@ -29,7 +29,9 @@ sys.path.insert(0, str(REPOSITORY))
 
 from semiseg.datasets.scenes import write_scenes  # noqa: E402
 from semiseg.io.files import read_json, write_json  # noqa: E402
-from semiseg.labeling import brush, pack_query  # noqa: E402
+from semiseg.labeling import brush  # noqa: E402
+from semiseg.labeling.pack import pack_query  # noqa: E402
+from semiseg.runs.folder import RunFolder  # noqa: E402
 from semiseg.runs.pool import Pool  # noqa: E402
 from semiseg.workflows.import_labels import import_labels  # noqa: E402
 
@@ -179,7 +181,7 @@ def two_rounds(studio: Studio, output: Path) -> None:
             studio.finish_task("Skip" if rank == BUDGET else "Submit", screenshot, paint=rank == 1)
         semiseg("import", studio.export(project, output / f"export_{number}.json"), "--run_dir", run)
 
-        pool = Pool.load(run)
+        pool = Pool.load(RunFolder(run))
         asked += [task["data"]["name"] for task in tasks]
         assert len(set(asked)) == number * BUDGET, "an image was asked for twice"
         assert [pool.entries[path].status for path in asked[-BUDGET:]] == ["done"] * (BUDGET - 1) + [
@@ -198,18 +200,20 @@ def ring(studio: Studio, output: Path) -> None:
     exif[ExifTags.Base.Orientation] = 6
     (root / name).parent.mkdir(parents=True)
     Image.fromarray(np.rot90(90 + 120 * mask)).save(root / name, exif=exif)
-    pool = Pool(run, classes=["background", "ring"])
+    pool = Pool(RunFolder(run), classes=["background", "ring"])
     pool.ask(root, [name], 0)
     pool.save()
-    pack = output / "run" / "to_label"  # the only folder that the server may read
-    pack_query("label_studio", root, [(name, 1.0)], pool.classes, lambda _: mask, pack)
+    pack = pool.run.pack = output / "run" / "to_label"  # the only folder that the server may read
+    pack_query(
+        "label_studio", [(name, 1.0)], root=root, classes=pool.classes, predict=lambda _: mask, run=pool.run
+    )
 
     prefix = str(max(pack.glob("query_*_tasks.json"))).removesuffix("_tasks.json")
     project = studio.create_project("Ring", Path(f"{prefix}_config.xml"))
     studio.start_labelling(project, Path(f"{prefix}_tasks.json"))
     studio.finish_task("Submit", output / "ring.png")
     import_labels(str(studio.export(project, output / "export_ring.json")), str(run))
-    assert (imported_mask(Pool.load(run), name) == mask).all()
+    assert (imported_mask(Pool.load(pool.run), name) == mask).all()
     print("The ring came back exactly.")
 
 

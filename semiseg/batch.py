@@ -1,9 +1,13 @@
-"""What a method asks of the data loader, and what it gets. Images are uint8."""
+"""What a method asks of the data loader, and what it gets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
+import torch
 from torch import Tensor
+
+from semiseg.networks.encoding import EncodedImages, Images
 
 
 @dataclass(frozen=True)
@@ -13,10 +17,10 @@ class Views:
     Args:
         strong: How many strong views. With 0, unlabelled images are not loaded.
         photometric: The noise that makes a strong view from the weak one.
-        cutmix: Probability that a strong view gets a CutMix box.
+        cutmix: The probability that a strong view gets a CutMix box.
         start: The step from which unlabelled images are loaded.
-        whole: Give a `WholeBatch` of whole images instead of stacked crops. A longer side than
-            this is cut, on a fixed grid.
+        whole: Load a `WholeBatch` instead of crops. Images with a longer side than this are cut into
+            tiles, on a fixed grid.
         pool_size: Draw from a seeded subset of the pool of at most this size.
         labeled_views: With `whole`, add fixed views of the labelled images, to about this many in all.
     """
@@ -31,20 +35,26 @@ class Views:
 
 
 class Labeled(NamedTuple):
-    image: Tensor  # [B, bands, H, W]
+    """Labelled crops."""
+
+    image: Images  # [B, bands, H, W]
     mask: Tensor  # [B, H, W], IGNORE where there is no label
 
 
 class Unlabeled(NamedTuple):
-    weak: Tensor  # [B, bands, H, W]
+    """Views of unlabelled crops."""
+
+    weak: Images  # [B, bands, H, W]
     valid: Tensor  # [B, H, W], False on padding
-    strong: Tensor  # [views, B, bands, H, W], aligned with `weak`, before CutMix
-    box: Tensor  # [views, B, 4]: top, left, bottom, right of the CutMix box, as fractions
+    strong: Tensor | Sequence[EncodedImages]  # [views, B, bands, H, W], aligned with `weak`, before CutMix
+    box: Tensor  # [views, B, 4]: top, left, bottom and right of the CutMix box, as fractions
     position: Tensor  # [B], each image's place in the global batch
     global_size: int
 
 
 class Batch(NamedTuple):
+    """A step's labelled and unlabelled crops."""
+
     labeled: Labeled
     unlabeled: Unlabeled
 
@@ -55,19 +65,37 @@ class LabeledBatch(NamedTuple):
     labeled: Labeled
 
 
-class WholeBatch(NamedTuple):
-    """Whole images, for a method that crops after encoding. Each has a batch dimension of one."""
+class WholeImage(NamedTuple):
+    """An image, a fixed view of one, or a tile of either."""
 
-    labeled: list[Labeled]
-    pool: list[Tensor]
-    box: Tensor  # [len(pool), 4]
+    key: str  # the same whenever these pixels come again
+    image: Tensor  # [1, bands, H, W]
+    mask: Tensor | None = None  # [1, H, W]
+
+
+class WholeBatch(NamedTuple):
+    """A step's whole images, which are cropped after they have been encoded."""
+
+    labeled: list[WholeImage]
+    unlabeled: list[WholeImage]
+    box: Tensor  # as in `Unlabeled`, like the next two
+    position: Tensor
+    global_size: int
     crop_size: int
     flip: bool
 
 
 class Example(NamedTuple):
-    """One validation or test image."""
+    """One image to score or to predict."""
 
     image: Tensor  # [bands, h, w], as the network takes it
-    mask: Tensor  # [H, W], at its own resolution
+    size: Sequence[int]  # the original's height and width
+    mask: Tensor | None  # [H, W]
     path: str
+
+
+def concatenate(batches: Sequence[Images]) -> Images:
+    """Join batches of images, as `torch.cat` does, whether they are pixels or cached features."""
+    if isinstance(batches[0], EncodedImages):
+        return EncodedImages.concatenate(cast(Sequence[EncodedImages], batches))
+    return torch.cat(cast(list[Tensor], list(batches)))

@@ -1,100 +1,85 @@
-"""The command line. Each command is imported only when it runs, so that `--help` is quick."""
+"""The command line: it parses, calls a workflow, and prints. Nothing heavy is imported for `--help`."""
 
-import importlib
-import io
-import logging
-import os
+import signal
 import sys
-import warnings
 from collections.abc import Sequence
 
-from semiseg.errors import UserError
-from semiseg.runtime.process import tune_process
-
-COMMANDS = {
-    "fit": ("fit", "Train, then score the best checkpoint. The same command resumes."),
-    "validate": ("evaluate", "Score a checkpoint on the validation set."),
-    "test": ("evaluate", "Score a checkpoint on the test set."),
-    "predict": ("predict", "Write a mask for each image."),
-    "export": ("export", "Write a checkpoint as an ONNX model."),
-    "check": ("check", "Say what was found in a dataset, and what is wrong with it."),
-    "select": ("select", "Choose images to label, and pack them for a tool."),
-    "import": ("import_labels", "Take finished labels back."),
-    "rounds": ("rounds", "Train, select, label, repeat."),
-    "report": ("report", "Write one HTML page about some runs."),
-}
-USAGE = "\n".join(
-    [
-        "usage: semiseg COMMAND [options]\n\nSemi-supervised segmentation with active learning.\n",
-        *(f"  {name:10}{summary}" for name, (_, summary) in COMMANDS.items()),
-        "\n`semiseg COMMAND --help` lists a command's options. To start: semiseg fit --config quickstart",
-    ]
-)
+import semiseg
+from semiseg.console import help
+from semiseg.console.terminal import printing_messages, python_command, semiseg_command, shell_line
+from semiseg.errors import Interrupted, UserError, did_you_mean
+from semiseg.runtime.process import is_first_rank, isolated, tune_process
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    command, *options = (sys.argv[1:] if args is None else args) or ["--help"]
-    if command in ("-h", "--help"):
-        print(USAGE)
+    """Run a command. It exits with 1 after a user's mistake, and with 128 plus its number after a signal."""
+    words = list(sys.argv[1:] if args is None else args)
+    program = shell_line(semiseg_command())
+    if not words or words[0] in ("-h", "--help"):
+        print(help.overview(program))
         return
-    _set_up_messages()
-    tune_process()
-    if os.getcwd() not in sys.path:  # a config may name a method from a file in the working folder
-        sys.path.append(os.getcwd())
     try:
-        if command not in COMMANDS:
-            raise UserError(f"There is no command {command!r}. Choose from {', '.join(COMMANDS)}.")
-        module = importlib.import_module(f"semiseg.workflows.{COMMANDS[command][0]}")
-        if hasattr(module, "main"):
-            module.main(command, options)
-        else:
-            from semiseg.workflows.arguments import call_with_options
-
-            call_with_options(getattr(module, COMMANDS[command][0]), command, options)
+        with printing_messages():
+            status = _run(words, program)
+    except Interrupted as stop:
+        if is_first_rank():
+            print(f"{stop}\nNext, resume:\n  {program} {shell_line(words)}", file=sys.stderr)
+        status = 128 + stop.signal_number
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
     except Exception as error:
-        if (message := _users_mistake(error)) is None:
+        message = _users_mistake(error)
+        if message is None:
             raise
         print(f"error: {message}", file=sys.stderr)
-        sys.exit(1)
+        status = 1
+    if status:
+        sys.exit(status)
+
+
+def _run(words: list[str], program: str) -> int:
+    command, *options = words
+    if command not in help.USAGES:
+        raise UserError(
+            f"There is no command {command!r}.{did_you_mean(command, help.USAGES)} "
+            f"Choose from {', '.join(help.USAGES)}."
+        )
+    if "-h" in options or "--help" in options:
+        print(help.command_help(program, command))
+        sys.exit(0)
+
+    tune_process()
+    from semiseg.console.outcomes import OUTCOMES, Call, print_failed_check, take_json_flag
+    from semiseg.workflows.signature import parse
+
+    function = getattr(semiseg, help.function_name(command))
+    options, as_json = take_json_flag(options) if command == "check" else (options, False)
+    try:
+        with isolated():
+            settings = parse(function, options, prog=f"{program} {command}")
+        result = function(**settings)
+    except UserError as error:
+        if as_json:
+            print_failed_check(error)
+        raise
+    if not is_first_rank():
+        return 0
+
+    outcome = OUTCOMES[command](result, Call([command, *options], settings, as_json))
+    start = python_command() if outcome.is_for_python else semiseg_command()
+    heading = f"error: {outcome.advice}" if outcome.failed else f"Next, {outcome.advice}"
+    stream = sys.stderr if outcome.failed or as_json else sys.stdout
+    sys.stdout.flush()
+    print(f"{heading}:\n  {shell_line([*start, *outcome.next_step])}", file=stream)
+    return 1 if outcome.failed else 0
 
 
 def _users_mistake(error: BaseException | None) -> str | None:
-    """The message, if this error or one that it wraps is the user's to mend."""
+    """Return the message, if this error or one that it wraps is the user's to fix."""
     while error is not None:
         if isinstance(error, UserError):
-            return str(error).rpartition("UserError: ")[2].strip()  # a loader worker prefixes its traceback
+            return str(error).rpartition("UserError: ")[2].strip()  # A loader worker prefixes its traceback.
         if isinstance(error, OSError) and error.filename:
             return f"{error.filename}: {error.strerror}."
         error = error.__cause__
     return None
-
-
-class _Console(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        ranks = (os.environ.get(name) for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
-        is_warning = record.levelno >= logging.WARNING
-        if is_warning or next(filter(None, ranks), "0") == "0":
-            tqdm.write(("warning: " if is_warning else "") + record.getMessage(), file=sys.stderr)
-
-
-def _set_up_messages() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
-    logger = logging.getLogger("semiseg")
-    logger.setLevel(logging.INFO)
-    logger.handlers, logger.propagate = [_Console()], False
-    # Lightning's advice on things that are done on purpose here.
-    for advice in (
-        ".*does not have many workers",
-        ".*module.s. in eval mode",
-        "You're resuming from a checkpoint that ended before the epoch",
-        ".*LeafSpec",
-        "The `srun` command is available",
-        "The number of training batches",
-        "Total length of `DataLoader` across ranks is zero",
-        "Using `DistributedSampler` with the dataloaders",
-        ".*sync_dist=True",
-    ):
-        warnings.filterwarnings("ignore", advice)

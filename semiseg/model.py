@@ -1,18 +1,23 @@
-"""A trained model, for use from Python and by the commands."""
+"""A trained model, for use from Python and by the workflows."""
 
+import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import overload
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from semiseg.errors import UserError
-from semiseg.inference.checkpoint import load_network, read_checkpoint
-from semiseg.inference.spec import DataSpec
-from semiseg.inference.tiling import Inference, Segmenter
-from semiseg.io.images import read_image
+from semiseg.inference.checkpoint import Checkpoint
+from semiseg.inference.tiling import Inference, Segmentation, Segmenter
+from semiseg.io.images import pixels_of, read_image
 from semiseg.runtime import hardware
+
+AnyImage = str | Path | np.ndarray | Image.Image | Tensor
 
 
 class Model:
@@ -34,31 +39,64 @@ class Model:
         inference: Inference | None = None,
         allow: Collection[str] = (),
     ) -> None:
-        checkpoint = read_checkpoint(ckpt_path)
-        self.stored = checkpoint["semiseg"]
-        names = list(self.stored["networks"])
-        choices = {"best": [self.stored["best"]], "ensemble": names} | {name: [name] for name in names}
+        checkpoint = Checkpoint.read(ckpt_path)
+        self.record = checkpoint.record
+        names = list(self.record.networks)
+        choices = {"best": [self.record.best], "ensemble": names} | {name: [name] for name in names}
         if network not in choices:
             raise UserError(f"{ckpt_path} has no network {network!r}. Choose from {', '.join(choices)}.")
         self.device = torch.device(device or hardware.best_device())
-        self.spec = DataSpec(**self.stored["spec"])
+        self.spec = self.record.spec
         self.classes = self.spec.classes
-        self.inference = inference or Inference(**self.stored["inference"])
+        self.inference = inference or self.record.inference
         self.networks = {
-            name: load_network(checkpoint, name, allow).to(self.device) for name in choices[network]
+            name: checkpoint.load_network(name, allow).to(self.device) for name in choices[network]
         }
 
-    def __call__(self, image: str | Path | np.ndarray) -> np.ndarray:
-        """Class indices, uint8 [H, W], for an image file or an array [H, W, bands] (RGB order)."""
-        name = "The image" if isinstance(image, np.ndarray) else str(image)
-        pixels = image if isinstance(image, np.ndarray) else read_image(Path(image))
-        if pixels.ndim == 2:
-            pixels = pixels[..., None].repeat(self.spec.bands, 2)
-        return self.segment(self.spec.prepare(pixels, name)[None], pixels.shape[:2])[0][0].numpy()
+    @overload
+    def __call__(self, image: AnyImage) -> np.ndarray: ...
+    @overload
+    def __call__(self, image: list[AnyImage] | tuple[AnyImage, ...]) -> list[np.ndarray]: ...
+    def __call__(
+        self, image: AnyImage | list[AnyImage] | tuple[AnyImage, ...]
+    ) -> np.ndarray | list[np.ndarray]:
+        """Return indices into `classes`, uint8 [H, W], for an image, or a list of them for a list.
 
-    def segment(self, images: Tensor, size: Sequence[int], confidence: bool = False) -> tuple[Tensor, Tensor]:
-        """`Segmenter`'s result for prepared images, on the CPU."""
+        Args:
+            image: A file, a PIL image, an array [H, W, bands] in RGB order, or a tensor [bands, H, W].
+                An array or tensor with a batch dimension gives [B, H, W].
+        """
+        if isinstance(image, list | tuple):
+            return [self(each) for each in image]
+        if isinstance(image, np.ndarray | Tensor) and image.ndim == 4:
+            return np.stack([self(each) for each in image])
+        if isinstance(image, Tensor):
+            images = (image[None] if image.ndim == 2 else image)[None]
+            return self.segment(self.spec.prepare_batch(images), image.shape[-2:]).labels[0].numpy()
+        pixels = _as_array(image)
+        name = str(image) if isinstance(image, str | os.PathLike) else "The image"
+        return self.segment(self.spec.prepare(pixels, name)[None], pixels.shape[:2]).labels[0].numpy()
+
+    def segment(self, images: Tensor, size: Sequence[int], confidence: bool = False) -> Segmentation:
+        """Segment prepared images [B, bands, h, w] at a given size. The result is on the CPU."""
         segmenter = Segmenter(list(self.networks.values()), self.inference)
         with torch.inference_mode(), hardware.autocast(self.device):
-            labels, certainty = segmenter(images.to(self.device), size, confidence)
-        return labels.cpu(), certainty.cpu()
+            result = segmenter(images.to(self.device), size, confidence=confidence)
+        return Segmentation(result.labels.cpu(), result.confidence.cpu())
+
+    def set_window(self, window: int | None) -> None:
+        """Use sliding windows of this side, or with 0 the whole image. None changes nothing."""
+        if window is not None:
+            self.inference = replace(self.inference, window=window or None)
+
+
+def _as_array(image: object) -> np.ndarray:
+    if isinstance(image, np.ndarray):
+        return image
+    if isinstance(image, Image.Image):
+        return pixels_of(ImageOps.exif_transpose(image))
+    if isinstance(image, str | os.PathLike):
+        return read_image(Path(image).expanduser())
+    raise UserError(
+        f"Cannot segment a {type(image).__name__}. Give a path, an array, a PIL image, a tensor or a list."
+    )

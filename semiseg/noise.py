@@ -1,36 +1,44 @@
 """Noise that is added on the device."""
 
+from typing import overload
+
 import torch
 from torch import Tensor
 
-from semiseg.networks import Encoding
+from semiseg.networks.encoding import EncodedImages, Images
 
 
-def cutmix(items: Tensor, box: Tensor) -> Tensor:
-    """Fill each item's box from the reversed batch.
+@overload
+def cutmix(items: Tensor, box: Tensor) -> Tensor: ...
+@overload
+def cutmix(items: EncodedImages, box: Tensor) -> EncodedImages: ...
+def cutmix(items: Images, box: Tensor) -> Images:
+    """Fill each item's box from the reversed batch (CutMix; Yun et al., 2019).
 
     Args:
-        items: [B, ..., H, W].
+        items: Images, labels or feature maps: [B, H, W] or [B, D, H, W].
         box: [B, 4]: top, left, bottom and right, as fractions of the sides.
     """
-    rows, columns = ((torch.arange(side, device=box.device) + 0.5) / side for side in items.shape[-2:])
+    if isinstance(items, EncodedImages):
+        return items.apply(lambda maps: cutmix(maps, box))
+    height, width = items.shape[-2:]
+    rows = (torch.arange(height, device=box.device) + 0.5) / height
+    columns = (torch.arange(width, device=box.device) + 0.5) / width
     top, left, bottom, right = box.T[:, :, None]
-    inside = ((rows >= top) & (rows < bottom))[:, :, None] & ((columns >= left) & (columns < right))[:, None]
-    return torch.where(inside[:, None] if items.ndim == 4 else inside, items.flip(0), items)
+    in_rows = (rows >= top) & (rows < bottom)  # [B, H]
+    in_columns = (columns >= left) & (columns < right)  # [B, W]
+    inside = in_rows[:, :, None] & in_columns[:, None, :]
+    if items.ndim == 4:
+        inside = inside[:, None]
+    return torch.where(inside, items.flip(0), items)
 
 
 def complementary_masks(images: int, channels: int, generator: torch.Generator) -> Tensor:
-    """UniMatch V2's channel factors for two views, [2, images, channels]: 0 in one view is 2 in the other.
+    """Draw UniMatch V2's channel factors for two views, [2, images, channels]: 0 in one is 2 in the other.
 
     A random half of the images, rounded down, keeps all channels.
     """
     draws = torch.rand(images, channels + 1, generator=generator, device=generator.device)
-    exempt = draws[:, :1].argsort(0) < images // 2
-    first = torch.where(exempt, 1.0, 2.0 * (draws[:, 1:] < 0.5))
-    return torch.stack([first, 2 - first])
-
-
-def scale_channels(encoding: Encoding, factors: Tensor) -> Encoding:
-    """Multiply every map by `factors` [B, D]; narrower maps take the leading channels' factors."""
-    maps = [level * factors[:, : level.shape[1], None, None].to(level.dtype) for level in encoding.maps]
-    return encoding._replace(maps=maps)
+    keeps_all = draws[:, :1].argsort(0) < images // 2
+    first_view = torch.where(keeps_all, 1.0, 2.0 * (draws[:, 1:] < 0.5))
+    return torch.stack([first_view, 2 - first_view])

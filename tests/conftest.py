@@ -1,4 +1,3 @@
-import logging
 import os
 from pathlib import Path
 
@@ -57,11 +56,3 @@ def refused(capsys):
         return message[message.index("error: ") :]
 
     return run
-
-
-@pytest.fixture(autouse=True)
-def messages_reach_caplog():
-    """The command line takes over the package's logger, and tests run it in this process."""
-    yield
-    logger = logging.getLogger("semiseg")
-    logger.handlers, logger.propagate = [], True

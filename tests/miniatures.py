@@ -8,7 +8,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from semiseg.datasets.benchmarks import CLASSES
-from semiseg.io.images import PALETTE, write_mask
+from semiseg.io.pictures import PALETTE, write_mask
 
 HEIGHT, WIDTH = 48, 64
 SPLITS = ["train"] * 8 + ["val"] * 2

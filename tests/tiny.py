@@ -11,7 +11,7 @@ import yaml
 
 from semiseg.cli import main
 from semiseg.datasets.scenes import write_scenes
-from semiseg.runs.results import Run
+from semiseg.runs.folder import RunFolder
 
 REPO = Path(__file__).parents[1]
 VIT = {
@@ -100,7 +100,7 @@ def read(path):
 
 
 def history(folder):
-    return Run("", folder).history()
+    return RunFolder(folder).history()
 
 
 def write_small_scenes(root):
@@ -124,8 +124,12 @@ def queries(folder):
 
 def parts(folder, *args, **settings):
     """A built method and one batch for it, without a Trainer."""
-    from semiseg.workflows.experiment import Experiment
+    from semiseg.runtime.seeding import seed_generators
+    from semiseg.workflows.training_settings import DATA, MODEL
 
-    method, data, *_ = Experiment("fit", config(folder, *args, **settings)).fresh_parts()
+    config(folder, *args, **settings)
+    written = yaml.safe_load(Path(f"{folder}.yaml").read_text())
+    seed_generators(0)
+    method, data = MODEL.instantiate(written["model"]), DATA.instantiate(written["data"])
     data.scan()
     return method.build(data.spec), data.training_batches(method.views)[0]

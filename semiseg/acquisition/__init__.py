@@ -1,24 +1,31 @@
-"""Choosing which images to label, in plain torch, from compact per-image descriptors."""
+"""Choosing which images to label, in plain torch, from compact descriptors of each."""
 
 from semiseg.acquisition.descriptors import Descriptors
-from semiseg.acquisition.registry import STRATEGIES, check_options, resolve, select
-from semiseg.acquisition.strategies.activeft import activeft
-from semiseg.acquisition.strategies.base import Selection
-from semiseg.acquisition.strategies.baselines import coreset, entropy, kmeans, margin, random
-from semiseg.acquisition.strategies.cdal_cs import cdal_cs
-from semiseg.acquisition.strategies.cdal_rl import cdal_rl
-from semiseg.acquisition.strategies.coverage import coverage, group_patches
-from semiseg.acquisition.strategies.revival import revival
-from semiseg.acquisition.summaries import describe, embed
+from semiseg.acquisition.registry import (
+    STRATEGIES,
+    activeft,
+    cdal_cs,
+    cdal_rl,
+    coreset,
+    coverage,
+    entropy,
+    kmeans,
+    margin,
+    random,
+    revival,
+    select,
+)
+from semiseg.acquisition.strategies.base import Selection, Strategy
+from semiseg.acquisition.summaries import describe, embed, group_patches
 
 __all__ = [
     "STRATEGIES",
     "Descriptors",
     "Selection",
+    "Strategy",
     "activeft",
     "cdal_cs",
     "cdal_rl",
-    "check_options",
     "coreset",
     "coverage",
     "describe",
@@ -28,7 +35,6 @@ __all__ = [
     "kmeans",
     "margin",
     "random",
-    "resolve",
     "revival",
     "select",
 ]

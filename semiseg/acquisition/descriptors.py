@@ -1,22 +1,25 @@
 """The descriptors of a whole pool, stacked, with no room spent on absent classes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from semiseg.acquisition.summaries import summarise_predictions
 from semiseg.errors import UserError
 
+Array = Tensor | ArrayLike
+
 
 @dataclass(frozen=True, eq=False)
-class Confusion:
-    """CDAL's class confusion. `shares [N, C]` is each class's part of each image's predicted pixels.
+class ClassConfusion:
+    """CDAL's class confusion. `shares` [N, C] is each class's part of each image's predicted pixels.
 
-    `rows [R, C]` has one distribution for each positive share, by image and then by class.
+    `rows` [R, C] has one distribution for each positive share, by image and then by class.
     """
 
     shares: Tensor
@@ -28,7 +31,7 @@ class Confusion:
         return counts.cumsum(0) - counts
 
     def by_class(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """For each class, the positions in `images` that have it `[n]`, and their rows `[n, C]`."""
+        """Return, for each class, the positions in `images` that have it [n], and their rows [n, C]."""
         present = self.shares[images] > 0
         row_numbers = self._starts[images, None] + present.cumsum(1) - 1
         classes, positions = present.T.nonzero(as_tuple=True)
@@ -39,7 +42,7 @@ class Confusion:
 
 @dataclass(frozen=True, eq=False)
 class Regions:
-    """REVIVAL's nodes: `vectors [R, D]`, the image of each `[R]`, and label `histograms [R, C]`.
+    """REVIVAL's nodes: `vectors` [R, D], the image of each [R], and label `histograms` [R, C].
 
     The histogram of a region with no mask is all zeros.
     """
@@ -51,7 +54,7 @@ class Regions:
 
 @dataclass(frozen=True, eq=False)
 class Patches:
-    """Each image's groups of like patches: mean `vectors [N, G, D]`, and `areas [N, G]` that sum to 1."""
+    """Each image's groups of like patches: mean `vectors` [N, G, D], and `areas` [N, G] that sum to 1."""
 
     vectors: Tensor
     areas: Tensor
@@ -63,7 +66,7 @@ class Descriptors:
 
     size: int
     embeddings: Tensor | None = None
-    confusion: Confusion | None = None
+    confusion: ClassConfusion | None = None
     entropy: Tensor | None = None
     margin: Tensor | None = None
     regions: Regions | None = None
@@ -91,10 +94,10 @@ class Descriptors:
         return self.size
 
     def unlabeled(self, labeled: Sequence[int]) -> Tensor:
-        """The indices that are not in `labeled`, ascending."""
-        free = torch.ones(self.size, dtype=torch.bool)
-        free[list(labeled)] = False
-        return free.nonzero()[:, 0]
+        """Return the indices that are not in `labeled`, ascending."""
+        is_unlabeled = torch.ones(self.size, dtype=torch.bool)
+        is_unlabeled[list(labeled)] = False
+        return is_unlabeled.nonzero()[:, 0]
 
     @classmethod
     def stack(cls, images: Sequence[Mapping[str, Tensor]]) -> Self:
@@ -111,35 +114,37 @@ class Descriptors:
 
         confusion = regions = None
         if (shares := stacked("shares")) is not None:
-            confusion = Confusion(shares, torch.cat(column("confusion")).float())
-            if vectors := column("regions"):
-                owners = torch.repeat_interleave(torch.tensor([len(each) for each in vectors]))
-                histograms = torch.zeros(len(owners), shares.shape[1])
-                masked = torch.tensor(["histograms" in image for image in images])
-                if masked.any():
-                    known = [image["histograms"] for image in images if "histograms" in image]
-                    histograms[masked[owners]] = torch.cat(known)
-                regions = Regions(torch.cat(vectors).float(), owners, histograms)
+            confusion = ClassConfusion(shares, torch.cat(column("confusion")).float())
+            if column("regions"):
+                regions = _stack_regions(images, classes=shares.shape[1])
         areas = stacked("areas")
         patches = None if areas is None else Patches(torch.stack(column("patches")), areas)
-        doubts = stacked("entropy"), stacked("margin")
-        return cls(len(images), stacked("embedding"), confusion, *doubts, regions, patches)
+        return cls(
+            size=len(images),
+            embeddings=stacked("embedding"),
+            confusion=confusion,
+            entropy=stacked("entropy"),
+            margin=stacked("margin"),
+            regions=regions,
+            patches=patches,
+        )
 
     @classmethod
-    def from_embeddings(cls, embeddings: Any) -> Self:
-        """From an array `[N, E]` of any image features."""
+    def from_embeddings(cls, embeddings: Array) -> Self:
+        """Make them from an array [N, E] of any image features."""
         embeddings = _floats(embeddings, "embeddings", "N, E")
         return cls(len(embeddings), embeddings)
 
     @classmethod
-    def from_confusion(cls, confusion: Any, shares: Any = None, embeddings: Any = None) -> Self:
-        """From an array `[N, C, C]` whose rows are distributions, or zeros for an absent class.
+    def from_confusion(
+        cls, confusion: Array, shares: Array | None = None, embeddings: Array | None = None
+    ) -> Self:
+        """Make them from an array [N, C, C] whose rows are distributions, or zeros for an absent class.
 
-        `shares [N, C]` is each class's part of the pixels; by default the present classes share equally.
+        `shares` [N, C] is each class's part of the pixels; by default the present classes share equally.
         """
         confusion = _floats(confusion, "confusion", "N, C, C")
-        totals = confusion.sum(2)
-        present = totals != 0
+        present = confusion.sum(2) != 0
         rows = confusion[present]
         if confusion.shape[1] != confusion.shape[2] or not _are_distributions(rows):
             raise UserError("confusion must be [N, C, C], each row all zeros or a distribution (sum 1).")
@@ -148,26 +153,36 @@ class Descriptors:
         shares = _floats(shares, "shares", "N, C")
         if not torch.equal(shares.sign(), present.to(shares)):
             raise UserError("shares must be [N, C], positive where confusion has a row and zero elsewhere.")
-        if embeddings is not None:
-            embeddings = _floats(embeddings, "embeddings", "N, E")
-        return cls(len(confusion), embeddings, Confusion(shares, rows))
+        return cls(len(confusion), _embeddings(embeddings), confusion=ClassConfusion(shares, rows))
 
     @classmethod
-    def from_probabilities(cls, maps: Iterable[Any], embeddings: Any = None) -> Self:
-        """From one softmax map `[C, H, W]` per image, read one at a time. Their sizes may differ."""
+    def from_probabilities(cls, maps: Iterable[Array], embeddings: Array | None = None) -> Self:
+        """Make them from one softmax map [C, H, W] per image, read one at a time. Their sizes may differ."""
         summaries = []
         for index, each in enumerate(maps):
             pixels = _floats(each, f"Probability map {index}", "C, H, W").flatten(1)
             if not _are_distributions(pixels.T):
                 raise UserError(f"Probability map {index} does not sum to 1 over axis 0. Apply a softmax.")
             summaries.append(summarise_predictions(pixels, pixels.max(0).indices))
-        pool = cls.stack(summaries)
-        if embeddings is not None:
-            embeddings = _floats(embeddings, "embeddings", "N, E")
-        return cls(pool.size, embeddings, pool.confusion, pool.entropy, pool.margin)
+        return replace(cls.stack(summaries), embeddings=_embeddings(embeddings))
 
 
-def _floats(array: Any, name: str, axes: str) -> Tensor:
+def _stack_regions(images: Sequence[Mapping[str, Tensor]], classes: int) -> Regions:
+    vectors = [image["regions"] for image in images]
+    image_of_region = torch.repeat_interleave(torch.tensor([len(each) for each in vectors]))
+    histograms = torch.zeros(len(image_of_region), classes)
+    has_mask = torch.tensor(["histograms" in image for image in images])
+    if has_mask.any():
+        known = [image["histograms"] for image in images if "histograms" in image]
+        histograms[has_mask[image_of_region]] = torch.cat(known)
+    return Regions(torch.cat(vectors).float(), image_of_region, histograms)
+
+
+def _embeddings(array: Array | None) -> Tensor | None:
+    return None if array is None else _floats(array, "embeddings", "N, E")
+
+
+def _floats(array: Array, name: str, axes: str) -> Tensor:
     values = torch.as_tensor(array).detach().cpu()
     if values.ndim != len(axes.split(",")):
         raise UserError(f"{name} has shape {list(values.shape)}; it must be [{axes}].")

@@ -6,20 +6,18 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from semiseg.acquisition.strategies.base import Selection
-
 Distance = Callable[[Tensor, Tensor], Tensor]
-"""Maps image indices `[n]` and `[m]` to distances `[n, m]`, infinite for a pair that cannot be compared."""
+"""Maps image indices [n] and [m] to distances [n, m], infinite for a pair that cannot be compared."""
 
 BLOCK = 4096
 CENTRES_AT_ONCE = 256
 SHORTLIST = 256
 
 
-def farthest_first(
+def k_centre_greedy(
     distance: Distance, size: int, labeled: Sequence[int], budget: int, generator: torch.Generator
-) -> Selection:
-    """Repeatedly pick the image farthest from all labelled and picked ones; the score is that distance.
+) -> tuple[list[int], list[float]]:
+    """Repeatedly pick the image farthest from all labelled and picked ones. Return the picks and distances.
 
     A new centre can only lower an image's distance, so an old value is an upper bound. Only the images
     with the highest bounds are brought up to date, which gives the same picks as the plain loop.
@@ -40,18 +38,19 @@ def farthest_first(
         centres_seen[block] = len(centres)
 
         shortlist = block[bounds[block].topk(min(SHORTLIST, size)).indices]
-        gaps = bounds[shortlist]
-        rival = float(bounds.index_fill(0, shortlist, -math.inf).max())
-        if gaps[0] < rival:
+        distances = bounds[shortlist]
+        best_outside = float(bounds.index_fill(0, shortlist, -math.inf).max())
+        if distances[0] < best_outside:
             continue
-        between = distance(shortlist, shortlist)
-        while len(scores) < budget and gaps[best := int(gaps.argmax())] >= rival:
+        pairwise = distance(shortlist, shortlist)
+        while len(scores) < budget and distances.max() >= best_outside:
+            best = int(distances.argmax())
             centres.append(int(shortlist[best]))
-            scores.append(float(gaps[best]))
-            gaps = gaps.minimum(between[best])
-            gaps[best] = -math.inf
-        bounds[shortlist] = gaps
+            scores.append(float(distances[best]))
+            distances = distances.minimum(pairwise[best])
+            distances[best] = -math.inf
+        bounds[shortlist] = distances
         centres_seen[shortlist] = len(centres)
 
     largest = max(filter(math.isfinite, scores), default=0.0)
-    return Selection(centres[len(labeled) :], [min(score, largest) for score in scores])
+    return centres[len(labeled) :], [min(score, largest) for score in scores]

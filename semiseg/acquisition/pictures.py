@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
 from semiseg.io.files import atomic_path
+from semiseg.io.pictures import write_picture
 
 MAX_TILES = 100
 TILE_WIDTH, TILE_HEIGHT, CAPTION_HEIGHT, GAP = 224, 168, 20, 6
@@ -21,7 +22,7 @@ NUMBERED_PICKS = 30
 
 
 def contact_sheet(images: Iterable[np.ndarray], captions: Sequence[str], path: Path) -> None:
-    """Save thumbnails of the first 100 uint8 images `[H, W, 3]`, reading one at a time."""
+    """Save thumbnails of the first 100 uint8 images [H, W, 3], reading one at a time."""
     captions = captions[:MAX_TILES]
     columns = max(1, math.ceil(math.sqrt(len(captions))))
     rows = max(1, math.ceil(len(captions) / columns))
@@ -37,8 +38,7 @@ def contact_sheet(images: Iterable[np.ndarray], captions: Sequence[str], path: P
         thumbnail = Image.fromarray(image).resize(size)
         sheet.paste(ImageOps.pad(thumbnail, (TILE_WIDTH, TILE_HEIGHT), color="#eeeeee"), (left, top))
         draw.text((left, top + TILE_HEIGHT + 2), _shortened(caption, font), "black", font)
-    with atomic_path(Path(path)) as partial:
-        sheet.save(partial)
+    write_picture(path, sheet)
 
 
 def _shortened(caption: str, font: ImageFont.FreeTypeFont) -> str:
@@ -47,12 +47,13 @@ def _shortened(caption: str, font: ImageFont.FreeTypeFont) -> str:
     kept = min(len(caption), 80)
     while font.getlength(text) > TILE_WIDTH:
         kept -= 1
-        text = f"{caption[: kept // 4]}…{caption[kept // 4 - kept :]}"
+        head, tail = kept // 4, kept - kept // 4
+        text = f"{caption[:head]}…{caption[-tail:]}"
     return text
 
 
 def principal_plane(embeddings: Tensor) -> Tensor:
-    """Coordinates `[N, 2]` on the first two principal axes of an even sample of `embeddings [N, E]`."""
+    """Return coordinates [N, 2] on the first two principal axes of an even sample of `embeddings` [N, E]."""
     if not len(embeddings):
         return torch.zeros(0, 2)
     sample = embeddings[:: math.ceil(len(embeddings) / 1000)]
@@ -62,7 +63,7 @@ def principal_plane(embeddings: Tensor) -> Tensor:
 
 
 def pool_map(embeddings: Tensor, labeled: Sequence[int], picks: Sequence[int], path: Path) -> None:
-    """Save a scatter plot of the pool's embeddings `[N, E]` in which labelled and chosen images stand out."""
+    """Save a scatter plot of the pool's embeddings [N, E] in which labelled and chosen images stand out."""
     points = principal_plane(torch.as_tensor(embeddings).float()).numpy()
     known, chosen = points[list(labeled)], points[list(picks)]
     figure = Figure(figsize=(8, 6.5), dpi=120, layout="constrained")
@@ -79,5 +80,5 @@ def pool_map(embeddings: Tensor, labeled: Sequence[int], picks: Sequence[int], p
         axes.annotate(str(rank), point, xytext=(4, 4), textcoords="offset points", fontsize=8)
     axes.set(xlabel="First principal component", ylabel="Second principal component", xticks=[], yticks=[])
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    with atomic_path(Path(path)) as partial:
-        figure.savefig(partial)
+    with atomic_path(path) as temporary:
+        figure.savefig(temporary)

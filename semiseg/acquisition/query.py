@@ -1,110 +1,128 @@
 """Making a query: score the pool, choose, record and pack."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
 
 import torch
 
-from semiseg import acquisition
+from semiseg.acquisition.descriptors import Descriptors
+from semiseg.acquisition.pictures import MAX_TILES, contact_sheet, pool_map
+from semiseg.acquisition.registry import name_of
 from semiseg.acquisition.scoring import PoolScorer
+from semiseg.acquisition.strategies.base import Strategy
 from semiseg.datasets.catalog import Catalog
 from semiseg.errors import require_within
 from semiseg.io.files import read_json, write_json
-from semiseg.io.images import read_image, to_rgb
-from semiseg.labeling import pack_query
+from semiseg.io.images import read_image
+from semiseg.io.pictures import to_rgb
+from semiseg.labeling.pack import PackFormat, expected_export, pack_query
 from semiseg.model import Model
+from semiseg.runs.folder import RunFolder
 from semiseg.runs.pool import Pool
 from semiseg.runtime import distributed
 from semiseg.runtime.seeding import derive_seed
 
 log = logging.getLogger(__name__)
-PackFormat = Literal["cvat", "label_studio", "folder"]
-ON_CONTACT_SHEET = 100
+
+
+@dataclass(frozen=True)
+class QueryResult:
+    """The images to label next."""
+
+    images: list[str]
+    """Their paths from the data's root, in priority order."""
+    scores: list[float]
+    run_dir: Path
+    """The run that their labels are imported into."""
+    export: Path | None
+    """If they were packed for a tool, where its instructions ask for the finished labels to be."""
 
 
 @dataclass
 class Query:
     """What to ask for. Every rank calls `make`, and the first one writes."""
 
+    strategy: Strategy
     budget: int
-    strategy: str = "auto"
-    options: dict[str, Any] = field(default_factory=dict)
     format: PackFormat | None = None
 
     def __post_init__(self) -> None:
         require_within(1, None, budget=self.budget)
-        acquisition.resolve(self.strategy, has_model=True)
 
-    def check(self, has_model: bool) -> str:
-        strategy = acquisition.resolve(self.strategy, has_model)
-        acquisition.check_options(strategy, self.options)
-        return strategy
-
-    def make(self, catalog: Catalog, source: Model | PoolScorer, pool: Pool, folder: Path, seed: int) -> None:
-        """Write `folder/query.json`, with a trained model or a scorer that has only a pretrained encoder.
+    def make(
+        self, catalog: Catalog, pool: Pool, run: RunFolder, *, by: Model | PoolScorer, seed: int
+    ) -> None:
+        """Write the run's `query.json`, by a trained model or by a scorer that has only an encoder.
 
         The choice is first kept as a draft, so that a job killed at any point ends with the same query.
         """
-        draft = folder / ".query.draft.json"
-        model = source if isinstance(source, Model) else None
-        if not distributed.gathered(draft.exists())[0]:
-            self._choose(catalog, source, pool, draft, seed)
+        model = by if isinstance(by, Model) else None
+        scorer = PoolScorer.of_model(by) if isinstance(by, Model) else by
+        if not distributed.broadcast(run.query_draft.exists()):
+            self._write_draft(catalog, pool, run, scorer, seed)
         if distributed.rank() == 0:
-            query = read_json(draft)
-            images = [(image["path"], image["score"]) for image in query["images"]]
-            pool.classes = pool.classes or catalog.classes
-            pool.mark_done(sample.path for sample in catalog.labeled)
-            pool.ask(catalog.root, [path for path, _ in images], query["round"], catalog.hidden)
-            pool.save()
-            if self.format and images:
-                predict = model and (lambda path: model(catalog.root / path))
-                pack = pool.run_dir / "to_label"  # one for all rounds, so that one project in the tool serves
-                classes = model.classes if model else pool.classes
-                log.info(pack_query(self.format, catalog.root, images, classes, predict, pack))
-            draft.replace(folder / "query.json")
-            log.info(f"{query['strategy']} chose {len(images)} images to label: {folder / 'query.json'}")
+            self._publish_draft(catalog, pool, run, model)
         distributed.barrier()
 
-    def _choose(
-        self, catalog: Catalog, source: Model | PoolScorer, pool: Pool, draft: Path, seed: int
-    ) -> None:
-        from semiseg.acquisition.pictures import contact_sheet, pool_map
+    def result(self, pool: Pool, run: RunFolder) -> QueryResult:
+        """Read the query that was made in a run's folder."""
+        chosen = run.read_query()
+        export = expected_export(self.format, pool.run) if self.format and chosen else None
+        return QueryResult(list(chosen), list(chosen.values()), run_dir=pool.run.path, export=export)
 
-        strategy = self.check(has_model=isinstance(source, Model))
-        if isinstance(source, Model):
-            source = PoolScorer(
-                source.networks[source.stored["best"]], source.spec, True, source.inference.tile_side
-            )
+    def _write_draft(
+        self, catalog: Catalog, pool: Pool, run: RunFolder, scorer: PoolScorer, seed: int
+    ) -> None:
         masks = {sample.path: sample.read_mask for sample in catalog.labeled}
-        # Pending images count as covered, as their labels are on the way. Skipped ones are left out.
-        skipped = {path for path, entry in pool.entries.items() if entry.status == "skipped"}
-        summaries = source(catalog.root, sorted(masks.keys() | set(catalog.unlabeled) - skipped), masks)
+        not_skipped = set(catalog.unlabeled) - set(pool.with_status("skipped"))
+        summaries = scorer(catalog.root, sorted(masks.keys() | not_skipped), masks)
         if distributed.rank() > 0:
             return
         paths = list(summaries)
+        # Pending images count as labelled, since their labels are on the way.
         taken = [index for index, path in enumerate(paths) if path in masks or path in pool.entries]
-        if (left := len(paths) - len(taken)) < self.budget:
+        remaining = len(paths) - len(taken)
+        if remaining < self.budget:
             log.warning(
-                f"The budget is {self.budget}, but only {left} images are left in the pool. Taking those."
+                f"The budget is {self.budget}, but the pool has only {remaining} images left. Taking those."
             )
-        number = 1 + max((entry.round for entry in [*pool.entries.values(), *pool.lost]), default=-1)
         images = []
-        if left:
-            descriptors = acquisition.Descriptors.stack(list(summaries.values()))
-            generator = torch.Generator().manual_seed(derive_seed(seed, "query", number))
-            picks, scores = acquisition.select(
-                strategy, descriptors, taken, self.budget, generator, **self.options
-            )
-            images = [{"path": paths[i], "score": score} for i, score in zip(picks, scores, strict=True)]
-            shown = [paths[index] for index in picks[:ON_CONTACT_SHEET]]
-            pictures = draft.parent / "pictures"
-            pictures.mkdir(parents=True, exist_ok=True)
-            captions = [f"{place}. {path}" for place, path in enumerate(shown, 1)]
+        if remaining:
+            descriptors = Descriptors.stack(list(summaries.values()))
+            generator = torch.Generator().manual_seed(derive_seed(seed, "query", pool.next_round()))
+            picks, scores = self.strategy(descriptors, taken, self.budget, generator)
+            images = [
+                {"path": paths[pick], "score": score} for pick, score in zip(picks, scores, strict=True)
+            ]
+            shown = [paths[pick] for pick in picks[:MAX_TILES]]
             contact_sheet(
-                (to_rgb(read_image(catalog.root / path)) for path in shown), captions, pictures / "query.png"
+                images=(to_rgb(read_image(catalog.root / path)) for path in shown),
+                captions=[f"{rank}. {path}" for rank, path in enumerate(shown, 1)],
+                path=run.query_picture,
             )
             assert descriptors.embeddings is not None
-            pool_map(descriptors.embeddings, taken, picks, pictures / "pool_map.png")
-        write_json(draft, {"strategy": strategy, "round": number, "images": images})
+            pool_map(descriptors.embeddings, taken, picks, run.pool_map)
+        draft = {"strategy": name_of(self.strategy), "round": pool.next_round(), "images": images}
+        write_json(run.query_draft, draft)
+
+    def _publish_draft(self, catalog: Catalog, pool: Pool, run: RunFolder, model: Model | None) -> None:
+        draft = read_json(run.query_draft)
+        chosen = [(image["path"], image["score"]) for image in draft["images"]]
+        pool.classes = pool.classes or catalog.classes
+        pool.mark_done(sample.path for sample in catalog.labeled)
+        pool.ask(catalog.root, [path for path, _ in chosen], draft["round"], catalog.with_hidden_mask)
+        pool.save()
+        if self.format and chosen:
+            # All rounds share one pack, so that one project in the tool serves them.
+            instructions = pack_query(
+                self.format,
+                chosen,
+                root=catalog.root,
+                classes=model.classes if model else pool.classes,
+                predict=model,
+                run=pool.run,
+            )
+            log.info(instructions)
+        run.query_draft.replace(run.query)
+        log.info(f"{draft['strategy']} chose {len(chosen)} images to label: {run.query}")

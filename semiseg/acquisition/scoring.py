@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,19 +11,25 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from semiseg.acquisition import describe, embed, group_patches
+from semiseg.acquisition.summaries import describe, embed, group_patches
+from semiseg.datasets.catalog import Catalog
+from semiseg.datasets.checks import measure_value_range
+from semiseg.errors import UserError
 from semiseg.inference.spec import DataSpec
 from semiseg.inference.streaming import Loaded, batched, load, read_ahead
-from semiseg.inference.tiling import cut
-from semiseg.io.disk_cache import DiskCache, digest, weights_digest
-from semiseg.networks import Network
+from semiseg.inference.tiling import even_spans
+from semiseg.io.cache import DiskCache
+from semiseg.io.images import read_image
+from semiseg.io.tensors import digest, load_tensors, save_tensors, weights_digest
+from semiseg.model import Model
+from semiseg.networks import Network, Output
 from semiseg.runtime import distributed, hardware
 
 Summary = dict[str, Tensor]
-DESCRIPTOR_CACHE_GB = 8
+CACHE_GB = 8
 SUMMARY_VERSION = 2
 """Part of each cache key. Raise it when what a summary holds changes."""
-UNTRAINED_SIDE = 224
+UNTRAINED_SIZE = (224, 224)
 """ActiveFT's view of an image. It is used when only the encoder is pretrained."""
 
 
@@ -35,78 +42,111 @@ class PoolScorer:
     trained: bool = True
     tile_side: int = 1024
 
+    @classmethod
+    def of_model(cls, model: Model) -> Self:
+        """Describe images with the network of a checkpoint that validated best."""
+        return cls(model.networks[model.record.best], model.spec, tile_side=model.inference.tile_side)
+
+    @classmethod
+    def of_encoder(cls, network: Network, catalog: Catalog, device: torch.device) -> Self:
+        """Describe images with a pretrained encoder. A few of them tell the bands and their range."""
+        paths = [*catalog.unlabeled, *(sample.path for sample in catalog.labeled)]
+        readable = []
+        for path in paths[:: max(1, len(paths) // 16)]:
+            try:
+                bands = read_image(catalog.root / path).shape[2]
+            except UserError:  # It is named when the pool is scored.
+                continue
+            readable.append((catalog.root / path, bands))
+        if not readable:
+            raise UserError(
+                f"Found no readable image to choose from in {catalog.root}. Run `check` to see why."
+            )
+        files, band_counts = zip(*readable, strict=True)
+        spec = DataSpec(classes=["any"], bands=band_counts[0], value_range=measure_value_range(files))
+        return cls(network.build(classes=1, bands=spec.bands).to(device).eval(), spec, trained=False)
+
     def __call__(
         self, root: Path, paths: Sequence[str], masks: Mapping[str, Callable[[], np.ndarray]]
     ) -> dict[str, Summary]:
-        """Summaries, on every rank, of the readable `paths`. `masks` reads the labelled ones' masks."""
-        cache = DiskCache("descriptors", DESCRIPTOR_CACHE_GB)
-        weights = weights_digest(self.network if self.trained else self.network.backbone)
-        settings = SUMMARY_VERSION, type(self.network), self.spec, self.trained, self.tile_side
-        model = digest(weights, repr(settings))
+        """Return, on every rank, the summaries of the readable `paths`. `masks` reads the labelled ones'."""
+
+        def mask_of(path: str) -> Tensor | None:
+            return torch.tensor(masks[path]()) if self.trained and path in masks else None
+
+        cache, scorer_digest = DiskCache("descriptors", gigabytes=CACHE_GB), self._digest()
         summaries: dict[str, Summary] = {}
         missing: dict[Path, tuple[str, str]] = {}
         for path in paths[distributed.rank() :: distributed.world_size()]:
-            mask = [torch.tensor(masks[path]())] if self.trained and path in masks else []
-            key = digest(model, _file_identity(root / path), *mask)
-            if stored := cache.get(key):
-                summaries[path] = {name: tensor.clone() for name, tensor in stored.items()}
+            mask = mask_of(path)
+            key = digest(scorer_digest, _file_identity(root / path), "" if mask is None else mask)
+            if cached := load_tensors(cache, key):
+                summaries[path] = {name: tensor.clone() for name, tensor in cached.items()}
             else:
                 missing[root / path] = path, key
 
-        images = read_ahead(missing, self._load, skipped=[])
-        bar = tqdm(
-            images,
-            "Scoring the pool",
-            len(missing),
+        images = tqdm(
+            read_ahead(missing, self._load, skipped=[]),
+            desc="Scoring the pool",
+            total=len(missing),
             disable=not missing or distributed.rank() > 0,
             mininterval=1,
         )
         device = self.network.mean.device
         # A CPU gains little from batches, and without them any sharding gives the same bits.
-        groups = (([x], x.image[None]) for x in bar) if device.type == "cpu" else batched(bar, device)
-        for group, batch in groups:
+        for group, batch in batched(images, device, one_by_one=device.type == "cpu"):
             with torch.inference_mode(), hardware.autocast(device):
-                encoded, outputs = self._run(batch.to(device))
+                of_encoder, output = self._run(batch.to(device))
             for index, loaded in enumerate(group):
                 path, key = missing[loaded.path]
-                summaries[path] = encoded[index]
-                if outputs:
-                    truth = torch.tensor(masks[path]()) if path in masks else None
-                    summaries[path] |= describe(outputs[0][index], outputs[1][index], truth)
-                cache.put(key, summaries[path])
+                summaries[path] = of_encoder[index]
+                if output is not None:
+                    summaries[path] |= describe(output.features[index], output.logits[index], mask_of(path))
+                save_tensors(cache, key, summaries[path])
 
-        for share in distributed.gathered(summaries):
+        for share in distributed.all_gather(summaries):
             summaries |= share
         return {path: summaries[path] for path in paths if path in summaries}
+
+    def _digest(self) -> str:
+        weights = weights_digest(self.network if self.trained else self.network.backbone)
+        settings = SUMMARY_VERSION, type(self.network), self.spec, self.trained, self.tile_side
+        return digest(weights, repr(settings))
 
     def _load(self, path: Path) -> Loaded:
         loaded = load(path, self.spec)
         if self.trained:
             return loaded
-        size = (UNTRAINED_SIDE, UNTRAINED_SIDE)
-        return Loaded(path, F.interpolate(loaded.image[None], size, mode="bilinear", antialias=True)[0], size)
+        resized = F.interpolate(loaded.image[None], UNTRAINED_SIZE, mode="bilinear", antialias=True)
+        return Loaded(path, image=resized[0], size=UNTRAINED_SIZE)
 
-    def _run(self, images: Tensor) -> tuple[list[Summary], list[Tensor]]:
-        """What the encoder says of each image and, if trained, the batch's features and logits.
+    def _run(self, images: Tensor) -> tuple[list[Summary], Output | None]:
+        """Return what the encoder says of each image and, if trained, the batch's features and logits.
 
         A large image is run in tiles, whose maps are thinned out and joined to the size of one tile's.
         """
-        rows, columns = (cut(side, self.tile_side) for side in images.shape[-2:])
+        rows, columns = (even_spans(side, self.tile_side) for side in images.shape[-2:])
         height, width = (min(stop - start for start, stop in spans) for spans in (rows, columns))
-        grid, tokens = [], []
+        joined_rows, tokens = [], []
         for top, _ in rows:
             row = []
             for left, _ in columns:
                 tile = images[:, :, top : top + height, left : left + width]
                 encoding = self.network.encode_cached(tile) if self.trained else self.network.encode(tile)
-                maps = [encoding.maps[-1], *(self.network.decode_cached(encoding) if self.trained else ())]
-                row.append([level[:, :, :: len(rows), :: len(columns)].float().clone() for level in maps])
-                tokens += [] if encoding.token is None else [encoding.token.float()]
-            grid.append([torch.cat(levels, -1) for levels in zip(*row, strict=True)])
-        deepest, *outputs = (torch.cat(levels, -2) for levels in zip(*grid, strict=True))
-        token = torch.stack(tokens).mean(0) if tokens else [None] * len(images)
-        pairs = zip(deepest, token, strict=True)
-        return [group_patches(maps) | {"embedding": embed(maps, each)} for maps, each in pairs], outputs
+                maps = [encoding.maps[-1]]
+                if self.trained:
+                    maps += self.network.decode_cached(encoding)
+                row.append([each[:, :, :: len(rows), :: len(columns)].float().clone() for each in maps])
+                if encoding.token is not None:
+                    tokens.append(encoding.token.float())
+            joined_rows.append([torch.cat(parts, dim=-1) for parts in zip(*row, strict=True)])
+        deepest, *decoded = (torch.cat(parts, dim=-2) for parts in zip(*joined_rows, strict=True))
+        class_tokens = torch.stack(tokens).mean(0) if tokens else [None] * len(images)
+        summaries = [
+            group_patches(feature_map) | {"embedding": embed(feature_map, token)}
+            for feature_map, token in zip(deepest, class_tokens, strict=True)
+        ]
+        return summaries, Output(*decoded) if decoded else None
 
 
 def _file_identity(path: Path) -> str:

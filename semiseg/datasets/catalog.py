@@ -1,33 +1,54 @@
-"""The catalog: which images there are, which set each is in, and how its label is read."""
+"""The catalogue: which images there are, which set each is in, and how its label is read."""
 
 import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from semiseg import IGNORE
 from semiseg.datasets import benchmarks
-from semiseg.datasets.classes import ClassOrder, Declared, declared_classes, name_key
-from semiseg.datasets.discovery import EXPORT_SUFFIXES, Finder
+from semiseg.datasets.classes import ClassOrder, ClassTable, find_class_table
+from semiseg.datasets.discovery import DatasetFiles
 from semiseg.datasets.download import download_camvid
-from semiseg.datasets.mask_values import Meaning, infer_meaning, listed, values_in_names
-from semiseg.datasets.masks import Coding, Drawing, Label, Sample, Survey, parse_value, survey
-from semiseg.datasets.measuring import short_hash
-from semiseg.datasets.problems import Problems, some
+from semiseg.datasets.mask_values import infer_decoder, values_in_names
+from semiseg.datasets.masks import Label, MaskDecoder, MaskStatistics, index_table, mask_statistics
+from semiseg.datasets.names import find_background, is_background
+from semiseg.datasets.pairing import EXPORT_SUFFIXES
+from semiseg.datasets.problems import Problems
 from semiseg.datasets.source import DataSource
 from semiseg.datasets.splits import split_images
-from semiseg.errors import UserError
-from semiseg.labeling import read_export
+from semiseg.errors import UserError, first_few
+from semiseg.io.files import short_hash
+from semiseg.io.images import align_mask, read_header
+from semiseg.labeling.reader import read_export
 from semiseg.runs.pool import Pool
 
-__all__ = ["Catalog", "Sample", "build_catalog"]
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A labelled image."""
+
+    path: str
+    """Relative to the root."""
+    file: Path
+    label: Label
+    decoder: MaskDecoder
+
+    def read_mask(self) -> np.ndarray:
+        """Read upright class indices, uint8 [H, W], with 255 where there is no label."""
+        return align_mask(self.decoder.read(self.label), read_header(self.file))
 
 
 @dataclass
 class Catalog:
+    """A dataset's classes and sets."""
+
     root: Path
     classes: list[str]
     labeled: list[Sample]
@@ -35,141 +56,38 @@ class Catalog:
     test: list[Sample]
     unlabeled: list[str]
     """The pool, relative to the root. Nothing here leads to its masks."""
-    noted: Problems = field(default_factory=Problems)
+    problems: Problems = field(default_factory=Problems)
     """What was found wrong without opening the images."""
-    hidden: frozenset[str] = frozenset()
+    with_hidden_mask: frozenset[str] = frozenset()
     """The pool images that have a mask on disk."""
 
-    def _fingerprint(self, samples: Sequence[Sample]) -> str:
+    def hashes(self) -> dict[str, str]:
+        """Hash each set: its paths and, for a labelled set, its masks and how they are read."""
+        return {
+            "labeled": self._hash(self.labeled),
+            "val": self._hash(self.val),
+            "test": self._hash(self.test),
+            "unlabeled": short_hash(self.unlabeled),
+        }
+
+    def _hash(self, samples: Sequence[Sample]) -> str:
+        masks = mask_statistics([sample.label for sample in samples], self.root)
         parts = []
-        for sample, found in zip(samples, survey([s.label for s in samples], self.root), strict=True):
-            if isinstance(found, UserError):
-                raise found
-            indices = [
-                sample.coding.table.get(value) for value in sorted(found.tally(sample.coding.by_colour))
-            ]
-            parts.append((sample.path, found.digest, indices))
+        for sample, mask in zip(samples, masks, strict=True):
+            if isinstance(mask, UserError):
+                raise mask
+            values = sorted(mask.histogram(by_colour=sample.decoder.by_colour))
+            parts.append((sample.path, mask.digest, [sample.decoder.table.get(value) for value in values]))
         return short_hash(parts)
-
-    def fingerprints(self) -> dict[str, str]:
-        """A hash of each set: its paths, and for labelled sets the masks and how they are read."""
-        labelled = {name: self._fingerprint(getattr(self, name)) for name in ("labeled", "val", "test")}
-        return labelled | {"unlabeled": short_hash(self.unlabeled)}
-
-
-def _locate(source: DataSource) -> tuple[Path, Path | None]:
-    """The root folder, and the export if `--data.root` names one."""
-    if source.root is None:
-        raise UserError("--data.root is not set. Give the folder that holds the images.")
-    root = Path(os.path.abspath(os.path.expanduser(source.root)))
-    if source.download:
-        if source.dataset not in (None, "camvid"):
-            raise UserError(f"--data.download fetches CamVid only. Get {source.dataset} from its own site.")
-        download_camvid(root)
-    if root.is_file() and root.suffix.lower() in EXPORT_SUFFIXES:
-        export = read_export(root, root.parent, keep_blank=True)
-        folders = [
-            os.path.abspath(item.image.parent) for item in (export.images if export else ()) if item.image
-        ]
-        home = Path(os.path.commonpath(folders or [str(root.parent)]))
-        return root.parent if home.is_relative_to(root.parent) else home, root  # A zip may bring its images.
-    if not root.is_dir():
-        raise UserError(
-            f"--data.root: there is no folder {source.root}. Give the folder that holds the images."
-        )
-    return root, None
-
-
-def _meanings(
-    finder: Finder, masks: Sequence[Path], declared: Declared, known: Sequence[str] | None
-) -> tuple[Meaning, Meaning]:
-    """What the mask files' values mean, and the same for files that a benchmark marks as training ids."""
-    source, dataset = finder.source, finder.dataset
-    found = zip(masks, survey(masks, finder.root), strict=True)
-    surveys = {path: result for path, result in found if isinstance(result, Survey)}
-    given, ignored = (
-        [*map(parse_value, values or [])] for values in (source.mask_values, source.ignore_values)
-    )
-    if dataset and not given:
-        pair = benchmarks.meanings(dataset, surveys, finder.problems)
-        if source.classes and len(declared.names) != len(pair[0].names):
-            raise UserError(
-                f"{declared.origin} names {len(declared.names)} classes; {dataset} has {len(pair[0].names)}."
-            )
-        for meaning in pair:
-            meaning.names = declared.names if source.classes else meaning.names
-            meaning.table |= dict.fromkeys(ignored, IGNORE)
-        return pair
-    if known and not declared.names and not source.class_map:
-        declared = Declared(list(known), origin="the checkpoint")
-        given = given or values_in_names(known)
-    meaning = infer_meaning(list(surveys.values()), declared, given, ignored, finder.problems)
-    return meaning, meaning
-
-
-def _coding(meaning: Meaning, order: ClassOrder) -> Coding:
-    indices = [order.index(name) for name in meaning.names]
-    table = {
-        value: indices[index] if index < len(indices) else IGNORE for value, index in meaning.table.items()
-    }
-    return Coding(table, meaning.by_colour, meaning.advice)
-
-
-def _read_labels(
-    finder: Finder,
-    labels: Mapping[str, Label],
-    imported: Collection[str],
-    pool: Pool | None,
-    known: Sequence[str] | None,
-) -> tuple[list[str], dict[str, Sample]]:
-    """The classes, and a sample for each label that reads as indices into them."""
-    source, root = finder.source, finder.root
-    masks = [label for image, label in labels.items() if isinstance(label, Path) and image not in imported]
-    # An export names its own classes, and the class files in it are its own business.
-    use_files = bool(masks) or not finder.export_classes
-    files = [path for path in finder.layout.class_files if use_files or path.lower() == "classes.txt"]
-    declared = declared_classes(source.classes, root, [] if finder.dataset else files)
-    usual = plain = Meaning("", declared.names)
-    if masks or (finder.dataset and not finder.export_classes):
-        usual, plain = _meanings(finder, masks, declared, known)
-        log.info(f"The masks hold {usual.description}.")
-    in_use = {label.classes for label in labels.values() if isinstance(label, Drawing)}
-    if masks and in_use and not (declared.names or known):
-        finder.problems.errors.append(
-            f"{root} holds both mask files, such as {masks[0]}, and an annotation export. Name the masks' "
-            "classes in classes.txt to use both, or choose one with --data.labeled."
-        )
-    exports = [classes for classes in finder.export_classes if classes in in_use or not labels]
-    names = [*usual.names, *chain(*exports), *(pool.classes if pool and imported else [])]
-    if not masks and "background" not in map(name_key, usual.names):
-        names.sort(key=lambda name: name_key(name) != "background")
-    order = ClassOrder(names or (pool.classes if pool else []), source.class_map or {}, known)
-
-    def by_name(classes: Sequence[str]) -> Coding:
-        return _coding(Meaning("", list(classes), listed(range(len(classes)))), order)
-
-    drawn = {classes: by_name(classes) for classes in in_use}
-    returned = by_name(pool.classes if pool and imported else [])
-    usual_coding, plain_coding = _coding(usual, order), _coding(plain, order)
-    samples = {}
-    for image, label in labels.items():
-        if isinstance(label, Drawing):
-            coding = drawn[label.classes]
-        elif image in imported:
-            coding = returned
-        else:
-            coding = plain_coding if label.stem.endswith("TrainIds") else usual_coding
-        samples[image] = Sample(image, root / image, label, coding)
-    return order.classes, samples
 
 
 def build_catalog(
     source: DataSource,
     pool: Pool | None = None,
     *,
-    simulate: bool = False,
-    revealed: Collection[str] = (),
-    known_classes: Sequence[str] | None = None,
+    revealed: Collection[str] | None = None,
+    model_classes: Sequence[str] | None = None,
+    for_training: bool = True,
     strict: bool = True,
 ) -> Catalog:
     """Find the data. Only the labels of labelled, validation and test images are opened.
@@ -177,47 +95,177 @@ def build_catalog(
     Args:
         source: The `--data.*` settings.
         pool: The record of a run. Images whose labels came back join the labelled set.
-        simulate: Hide all training labels but the starting set's and those of `revealed`.
-        revealed: Images whose labels a simulation has paid for.
-        known_classes: A checkpoint's classes, to whose order the masks are mapped.
-        strict: Raise the errors that were noted, instead of leaving them for `inspect`.
+        revealed: Simulate labelling: hide all training labels but the starting set's and these images'.
+        model_classes: A trained model's classes, to whose order the masks are mapped.
+        for_training: False when a checkpoint is scored, which needs no training set.
+        strict: Raise the errors that were found, instead of leaving them in `Catalog.problems`.
     """
-    root, export = _locate(source)
+    root, export = _locate_root(source)
     problems = Problems()
-    finder = Finder(root, source, problems, export)
-    if pool and not simulate and (pool.entries or pool.lost):
-        pool.follow_renames(root, finder.images)
-    imported = pool.imported_masks() if pool and not simulate else {}
-    entries = pool.entries if pool else {}
-    asked = {
-        image: entry.round for image, entry in entries.items() if entry.mask or not entry.had_hidden_mask
-    }
+    files = DatasetFiles(root, source, problems, export)
+    imported, query_rounds = {}, {}
+    if pool and revealed is None:
+        pool.follow_renames(root, files.images)
+        imported, query_rounds = pool.imported_masks(), pool.answerable_rounds()
     split = split_images(
-        finder, asked, set(imported), set(revealed) if simulate else None, known_classes is None
+        files,
+        query_rounds=query_rounds,
+        imported=set(imported),
+        revealed=None if revealed is None else set(revealed),
+        for_training=for_training,
     )
     used = split.labeled | split.val | split.test
-    imported = {image: mask.absolute() for image, mask in imported.items() if image in used}
     if not used and not split.unlabeled and not problems.errors:
-        remedy = "A simulation needs images with masks." if simulate else "Check --data.root."
+        remedy = "Check --data.root." if revealed is None else "A simulation needs images with masks."
         raise UserError(f"Found no usable image in {root}. {remedy}")
-    finder.layout.report_contested(used - imported.keys(), problems)
-    if orphans := sorted({*finder.layout.orphans} - {*finder.labels.values()} - finder.images):
-        problems.warnings.append(f"{len(orphans)} masks have no image of the same name: {some(orphans)}.")
+    _report_pairing(files, used - imported.keys())
 
     labels: dict[str, Label] = {}
-    for image in sorted(used):
-        label = imported.get(image) or finder.labels[image]
+    for image in sorted(used - imported.keys()):
+        label = files.labels[image]
         labels[image] = root / label if isinstance(label, str) else label
-    classes, samples = _read_labels(finder, labels, imported, pool, known_classes)
+    imported = {image: mask.absolute() for image, mask in imported.items() if image in used}
+    classes, samples = _read_labels(files, labels, imported, pool.classes if pool else [], model_classes)
     if strict:
         problems.raise_errors()
-    labeled, val, test = (
-        [samples[i] for i in sorted(images)] for images in (split.labeled, split.val, split.test)
-    )
     log.info(
-        f"{len(labeled)} labelled, {len(split.unlabeled)} unlabelled, "
-        f"{len(val)} validation and {len(test)} test "
-        f"images; {len(classes)} classes{': ' if classes else ''}{some(classes, 12)}."
+        f"{len(split.labeled)} labelled, {len(split.unlabeled)} unlabelled, {len(split.val)} validation and "
+        f"{len(split.test)} test images; {len(classes)} classes{': ' if classes else ''}"
+        f"{first_few(classes, 12)}."
     )
-    hidden = frozenset(split.unlabeled & finder.labels.keys())
-    return Catalog(root, classes, labeled, val, test, sorted(split.unlabeled), problems, hidden)
+    return Catalog(
+        root=root,
+        classes=classes,
+        labeled=[samples[image] for image in sorted(split.labeled)],
+        val=[samples[image] for image in sorted(split.val)],
+        test=[samples[image] for image in sorted(split.test)],
+        unlabeled=sorted(split.unlabeled),
+        problems=problems,
+        with_hidden_mask=frozenset(split.unlabeled & files.labels.keys()),
+    )
+
+
+def _locate_root(source: DataSource) -> tuple[Path, Path | None]:
+    """Return the root folder, and the export if `--data.root` names one."""
+    if source.root is None:
+        raise UserError("--data.root is not set. Give the folder that holds the images.")
+    root = Path(os.path.abspath(os.path.expanduser(source.root)))
+    if source.download:
+        if source.dataset not in (None, "camvid"):
+            raise UserError(f"--data.download fetches CamVid only. Get {source.dataset} from its own site.")
+        download_camvid(root)
+    if root.is_dir():
+        return root, None
+    if not root.is_file() or root.suffix.lower() not in EXPORT_SUFFIXES:
+        raise UserError(
+            f"--data.root: there is no folder {source.root}. Give the folder that holds the images."
+        )
+    export = read_export(root, root.parent, keep_blank=True)
+    annotated = export.images if export else []
+    folders = [os.path.abspath(each.image.parent) for each in annotated if each.image]
+    image_folder = Path(os.path.commonpath(folders or [str(root.parent)]))
+    zip_brings_its_images = not image_folder.is_relative_to(root.parent)
+    return image_folder if zip_brings_its_images else root.parent, root
+
+
+def _report_pairing(files: DatasetFiles, used: set[str]) -> None:
+    layout = files.layout
+    for image in sorted(used & layout.ambiguous.keys()):
+        files.problems.errors.append(
+            f"The names do not say which mask belongs to {image}: see {first_few(layout.ambiguous[image])}. "
+            "Remove one, or pair them in a list file for --data.labeled."
+        )
+    listed_masks = {label for label in files.labels.values() if isinstance(label, str)}
+    if orphans := sorted(set(layout.orphans) - listed_masks - files.images):
+        files.problems.warnings.append(
+            f"{len(orphans)} masks have no image of the same name: {first_few(orphans)}."
+        )
+
+
+def _read_labels(
+    files: DatasetFiles,
+    labels: Mapping[str, Label],
+    imported: Mapping[str, Path],
+    pool_classes: Sequence[str],
+    model_classes: Sequence[str] | None,
+) -> tuple[list[str], dict[str, Sample]]:
+    """Return the classes, and for each label a sample that reads as indices into them."""
+    masks = [label for label in labels.values() if isinstance(label, Path)]
+    annotated_classes = {label.classes for label in labels.values() if not isinstance(label, Path)}
+    table = _class_table(files, has_masks=bool(masks))
+    mask_decoder = MaskDecoder(table.names)
+    if masks or (files.benchmark and not files.export_classes):
+        mask_decoder = _mask_decoder(files, masks, table, model_classes)
+        log.info(f"The masks hold {mask_decoder.description}.")
+    if masks and annotated_classes and not (table.names or model_classes):
+        files.problems.errors.append(
+            f"{files.root} holds both mask files, such as {masks[0]}, and an annotation export. Name the "
+            "masks' classes in classes.txt to use both, or choose one with --data.labeled."
+        )
+
+    has_labels = bool(labels or imported)
+    exports = [each for each in files.export_classes if each in annotated_classes or not has_labels]
+    imported_classes = pool_classes if imported else []
+    names = [*mask_decoder.names, *chain(*exports), *imported_classes]
+    if not masks and find_background(mask_decoder.names) is None:
+        names.sort(key=lambda name: not is_background(name))
+    order = ClassOrder(names or pool_classes, files.source.class_map or {}, model_classes)
+
+    def in_final_order(decoder: MaskDecoder) -> MaskDecoder:
+        return decoder.renumbered([order.index(name) for name in decoder.names], order.classes)
+
+    for_masks = in_final_order(mask_decoder)
+    for_train_ids = for_masks
+    if (
+        files.benchmark and not files.source.mask_values
+    ):  # Cityscapes has such files beside its official ones.
+        ignored = dict.fromkeys(files.source.parsed_ignore_values(), IGNORE)
+        table_of_ids = index_table(range(len(mask_decoder.names))) | ignored
+        for_train_ids = in_final_order(replace(mask_decoder, table=table_of_ids))
+    for_annotations = {each: in_final_order(MaskDecoder.of_indices(each)) for each in annotated_classes}
+    for_imports = in_final_order(MaskDecoder.of_indices(imported_classes))
+
+    samples = {}
+    for image, label in {**labels, **imported}.items():
+        if image in imported:
+            decoder = for_imports
+        elif not isinstance(label, Path):
+            decoder = for_annotations[label.classes]
+        else:
+            decoder = for_train_ids if label.stem.endswith("TrainIds") else for_masks
+        samples[image] = Sample(path=image, file=files.root / image, label=label, decoder=decoder)
+    return order.classes, samples
+
+
+def _class_table(files: DatasetFiles, has_masks: bool) -> ClassTable:
+    class_files = [] if files.benchmark else files.layout.class_files
+    if files.export_classes and not has_masks:  # An export names its classes in files of its own.
+        class_files = [path for path in class_files if path.lower() == "classes.txt"]
+    return find_class_table(files.source.classes, files.root, class_files)
+
+
+def _mask_decoder(
+    files: DatasetFiles, masks: Sequence[Path], table: ClassTable, model_classes: Sequence[str] | None
+) -> MaskDecoder:
+    source = files.source
+    measured = zip(masks, mask_statistics(masks, files.root), strict=True)
+    readable = {path: result for path, result in measured if isinstance(result, MaskStatistics)}
+    mask_values, ignore_values = source.parsed_mask_values(), source.parsed_ignore_values()
+
+    if files.benchmark and not mask_values:
+        decoder = benchmarks.official_decoder(files.benchmark, readable, files.problems)
+        if source.classes and len(table.names) != len(decoder.names):
+            raise UserError(
+                f"{table.origin} names {len(table.names)} classes, "
+                f"but {files.benchmark} has {len(decoder.names)}."
+            )
+        decoder.names = table.names or decoder.names
+        decoder.table |= dict.fromkeys(ignore_values, IGNORE)
+        return decoder
+
+    if model_classes and not table.names and not source.class_map:
+        table = ClassTable(list(model_classes), origin="the checkpoint")
+        mask_values = mask_values or values_in_names(model_classes)
+    return infer_decoder(
+        list(readable.values()), table, files.problems, mask_values=mask_values, ignore_values=ignore_values
+    )

@@ -1,18 +1,18 @@
-"""Class files, and the matching of classes by name."""
+"""Class tables, and the order of the classes once they have been renamed and merged."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from semiseg import IGNORE
-from semiseg.datasets.lists import read_lines
+from semiseg.datasets.lists import read_rows
 from semiseg.datasets.masks import colour_values
-from semiseg.datasets.names import class_key, is_background
-from semiseg.datasets.problems import some
-from semiseg.errors import UserError
+from semiseg.datasets.names import IGNORE_LABEL, class_key
+from semiseg.errors import UserError, first_few
+from semiseg.io.files import read_lines
 
 CLASS_FILES = (
     "classes.txt",
@@ -25,112 +25,155 @@ CLASS_FILES = (
 _GAP = r"[\s,;:=]+"
 _NAME = r"(?P<name>.*?[^\d\s,;:=].*?)"
 _RGB = rf"(?P<r>\d{{1,3}}){_GAP}(?P<g>\d{{1,3}}){_GAP}(?P<b>\d{{1,3}})"
-_ROWS = (
-    rf"(?P<name>[^:]+):{_RGB}:.*",  # CVAT
-    rf"(?:\d+[\t;]\s*)?{_NAME}{_GAP}{_RGB}",
-    rf"{_RGB}{_GAP}{_NAME}",
-    rf"(?P<value>\d+){_GAP}(?P<name>[^\t;]+).*",
-    r"(?P<name>.+?)\s*[\t,;:=]\s*(?P<value>\d+)",
+_ROW_PATTERNS = (
+    rf"(?P<name>.+?):\s*{_RGB}:.*",  # sky:0,0,255::
+    rf"(?:\d+[\t;]\s*)?{_NAME}{_GAP}{_RGB}",  # sky,0,0,255
+    rf"{_RGB}{_GAP}{_NAME}",  # 0 0 255 sky
+    rf"(?P<value>\d+){_GAP}(?P<name>[^\t;]+).*",  # 1, sky
+    r"(?P<name>.+?)\s*[\t,;:=]\s*(?P<value>\d+)",  # sky: 1
 )
 
 
 @dataclass
-class Declared:
-    """Classes as a file or setting names them."""
+class ClassTable:
+    """Classes as a file or a setting names them."""
 
     names: list[str] = field(default_factory=list)
     values: list[int] = field(default_factory=list)
-    """The grey level or colour of each, where the file gives it."""
+    """The mask value of each class, if the table gives it."""
+    has_colours: bool = False
+    """Whether those values were given as colours."""
     origin: str = "--data.classes"
 
 
-def name_key(name: str) -> str:
-    """Equal for the spellings of one class, such as `Background` and Labelme's `_background_`."""
-    return "background" if is_background(name) else class_key(name)
+def read_class_table(path: Path, *, known: Collection[str] = (), keep_ignore: bool = False) -> ClassTable:
+    """Read names, one a line, alone or beside a value or a colour.
+
+    Args:
+        path: The file.
+        known: Classes that the file may list. A list of those is no table, however odd the names are.
+        keep_ignore: Keep Labelme's line `__ignore__` among the names.
+    """
+    lines = [line for line in read_lines(path).values() if keep_ignore or line != IGNORE_LABEL]
+    if known and (set(lines) <= set(known) or set(known) <= set(lines)):
+        return ClassTable(lines, origin=str(path))
+
+    texts = {number: row for number, row in read_rows(path).items() if keep_ignore or row != IGNORE_LABEL}
+    cells = {number: _cells_of(text) for number, text in texts.items()}
+    is_labelmap = all(re.fullmatch(_ROW_PATTERNS[0], text) for text in texts.values())
+    rows = texts if is_labelmap else {number: "\t".join(row) for number, row in cells.items()}
+    rows = {number: row.strip(' "') for number, row in rows.items()}
+    if rows and _is_header(rows[min(rows)]):
+        del rows[min(rows)]
+    if not rows:
+        return ClassTable(origin=str(path))
+
+    attempts = [{n: re.fullmatch(pattern, row) for n, row in rows.items()} for pattern in _ROW_PATTERNS]
+    matches = max(attempts, key=lambda attempt: sum(match is not None for match in attempt.values()))
+    unmatched = [number for number, match in matches.items() if match is None]
+    if not unmatched:
+        return _table_of([match for match in matches.values() if match], path)
+    if _is_mostly_table(rows.values()):
+        raise UserError(
+            f"{path}, line {unmatched[0]}: {texts[unmatched[0]]!r} is not a class with a value or colour. "
+            "Correct or remove the line."
+        )
+    return ClassTable([", ".join(row).strip(' "') for row in cells.values()], origin=str(path))
 
 
-def read_classes(path: Path) -> Declared:
-    """Read names, one a line, alone or beside a value or a colour."""
-    cells = {
-        number: [cell for cell in next(csv.reader([line], skipinitialspace=True)) if cell]
-        for number, line in read_lines(path)
-        if line != "__ignore__"
-    }
-    lines = {number: "\t".join(row).strip(' "') for number, row in cells.items()}
-    first = next(iter(lines.values()), "")
-    if re.search(r"[\t;]", first) and not re.search(r"\d", first):  # A table's header, if a table follows.
-        del lines[min(lines)]
-    if not lines:
-        raise UserError(f"{path} names no class. Write one name a line.")
-    attempts = [{number: re.fullmatch(row, line) for number, line in lines.items()} for row in _ROWS]
-    best = max(attempts, key=lambda matches: sum(map(bool, matches.values())))
-    if odd := [number for number, match in best.items() if not match]:
-        tabular = sum(bool(re.search(r"[\t;]", line) and re.search(r"\d", line)) for line in lines.values())
-        if tabular > 1 and 2 * tabular >= len(lines):
-            raise UserError(
-                f"{path}, line {odd[0]}: {','.join(cells[odd[0]])!r} is not a class with a value or colour. "
-                "Mend or remove the line."
-            )
-        return Declared([", ".join(row).strip(' "') for row in cells.values()], origin=str(path))
-    rows = [match.groupdict() for match in best.values() if match]
-    if "value" in rows[0]:
-        rows.sort(key=lambda row: int(row["value"]))
-        values = [int(row["value"]) for row in rows]
-    else:
+def _cells_of(row: str) -> list[str]:
+    return [cell for cell in next(csv.reader([row], skipinitialspace=True)) if cell]
+
+
+def _has_columns(row: str) -> bool:
+    return re.search(r"[\t;]", row) is not None
+
+
+def _is_header(row: str) -> bool:
+    return _has_columns(row) and not re.search(r"\d", row)
+
+
+def _is_mostly_table(rows: Collection[str]) -> bool:
+    table_rows = [row for row in rows if _has_columns(row) and re.search(r"\d", row)]
+    return len(table_rows) > 1 and 2 * len(table_rows) >= len(rows)
+
+
+def _table_of(rows: list[re.Match[str]], path: Path) -> ClassTable:
+    has_colours = "value" not in rows[0].groupdict()
+    if has_colours:
         values = colour_values([[int(row[band]) for band in "rgb"] for row in rows]).tolist()
-    return Declared([row["name"].strip(' "') for row in rows], values, str(path))
+    else:
+        rows = sorted(rows, key=lambda row: int(row["value"]))
+        values = [int(row["value"]) for row in rows]
+    names = [row["name"].strip(' "') for row in rows]
+    return ClassTable(names, values, has_colours=has_colours, origin=str(path))
 
 
-def declared_classes(setting: Sequence[str] | str | None, root: Path, found: Sequence[str]) -> Declared:
-    """The classes of `--data.classes`, or else of the likeliest of the class files `found`."""
+def find_class_table(
+    setting: Sequence[str] | str | None, root: Path, class_files: Sequence[str], known: Collection[str] = ()
+) -> ClassTable:
+    """Return the classes of `--data.classes`, or else of the likeliest of the `class_files` in `root`."""
     if isinstance(setting, str):
-        path = root / setting.replace("\\", "/")
-        if not path.is_file() and not (path := Path(setting)).is_file():
+        places = [root / setting.replace("\\", "/"), Path(setting)]
+        path = next((place for place in places if place.is_file()), None)
+        if path is None:
             raise UserError(
                 f"--data.classes: there is no file {root / setting}. Give a file, or a list: '[a, b]'."
             )
-        declared = read_classes(path)
+        table = read_class_table(path, known=known)
     elif setting:
-        declared = Declared([str(name) for name in setting])
-    elif found:
-        best = min(
-            found, key=lambda path: (path.count("/"), CLASS_FILES.index(Path(path).name.lower()), path)
-        )
-        declared = read_classes(root / best)
+        table = ClassTable([str(name) for name in setting])
+    elif class_files:
+        table = read_class_table(root / min(class_files, key=_class_file_rank), known=known)
     else:
-        return Declared()
-    counts = Counter(map(name_key, declared.names))
-    if twice := [name for name in declared.names if counts[name_key(name)] > 1]:
-        raise UserError(f"{declared.origin} repeats a class: {some(twice)}. Give each class its own name.")
-    return declared
+        return ClassTable()
+    if not table.names:
+        raise UserError(f"{table.origin} names no class. Write one name a line.")
+    counts = Counter(class_key(name) for name in table.names)
+    if repeated := [name for name in table.names if counts[class_key(name)] > 1]:
+        raise UserError(
+            f"{table.origin} repeats a class: {first_few(repeated)}. Give each class its own name."
+        )
+    return table
+
+
+def _class_file_rank(path: str) -> tuple[int, int, str]:
+    return path.count("/"), CLASS_FILES.index(Path(path).name.lower()), path
 
 
 class ClassOrder:
-    """The final classes, after renaming, merging and ignoring."""
+    """The final classes, after renaming, merging and ignoring.
+
+    Args:
+        names: The classes of all labels, in order. Other spellings of an earlier name are merged with it.
+        class_map: `--data.class_map`.
+        model_classes: A trained model's classes, which then set the order.
+    """
 
     def __init__(
-        self, names: Iterable[str], class_map: Mapping[str, str | None], known: Sequence[str] | None
+        self, names: Iterable[str], class_map: Mapping[str, str | None], model_classes: Sequence[str] | None
     ) -> None:
         names = list(names)
-        self.renamed = {
-            name_key(str(old)): None if new == "ignore" else new for old, new in class_map.items()
+        self._new_names = {
+            class_key(str(old)): None if new == "ignore" else new for old, new in class_map.items()
         }
-        present = {name_key(name) for name in names}
-        strangers = [old for old in class_map if name_key(str(old)) not in present]
-        if strangers and names and known is None:
+        present = {class_key(name) for name in names}
+        absent = [old for old in class_map if class_key(str(old)) not in present]
+        if absent and names and model_classes is None:
             raise UserError(
-                f"--data.class_map names {some(strangers)}, but the classes are {some(names, 30)}."
+                f"--data.class_map names {first_few(absent)}, but the classes are {first_few(names, 30)}."
             )
-        wanted = [new for name in names if (new := self.renamed.get(name_key(name), name)) is not None]
-        by_key: dict[str, str] = {}
-        for name in known or wanted:
-            by_key.setdefault(name_key(name), name)
-        self.classes = list(known or by_key.values())
-        self.indices = {name_key(name): index for index, name in enumerate(self.classes)}
-        if unknown := [name for name in wanted if name_key(name) not in by_key]:
+
+        renamed = [new for name in names if (new := self._renamed(name)) is not None]
+        first_spellings: dict[str, str] = {}
+        for name in renamed:
+            first_spellings.setdefault(class_key(name), name)
+        self.classes = list(model_classes or first_spellings.values())
+        self._indices = {class_key(name): index for index, name in enumerate(self.classes)}
+        if unknown := [name for name in renamed if class_key(name) not in self._indices]:
             raise UserError(
-                f"The data has the classes {some(unknown, 10)}, "
-                f"but the model knows {some(self.classes, 30)}. "
+                f"The data has the classes {first_few(unknown, 10)}, "
+                f"but the model knows {first_few(self.classes, 30)}. "
                 f"Rename or ignore them: --data.class_map='{{{unknown[0]}: ignore}}'."
             )
         if len(self.classes) > IGNORE:
@@ -138,6 +181,10 @@ class ClassOrder:
                 f"There are {len(self.classes)} classes. Merge them to {IGNORE} with --data.class_map."
             )
 
-    def index(self, name: str | None) -> int:
-        name = None if name is None else self.renamed.get(name_key(name), name)
-        return IGNORE if name is None else self.indices[name_key(name)]
+    def index(self, name: str) -> int:
+        """Return the final index of one of the labels' classes, or 255 if it is ignored."""
+        new_name = self._renamed(name)
+        return IGNORE if new_name is None else self._indices[class_key(new_name)]
+
+    def _renamed(self, name: str) -> str | None:
+        return self._new_names.get(class_key(name), name)

@@ -1,52 +1,115 @@
-"""Turns the root, list files, folders and exports into sets of images with their labels."""
+"""Turning the root, list files, folders and exports into sets of images with their labels."""
 
 import logging
 import os
 from pathlib import Path
 
 from semiseg.datasets import benchmarks
-from semiseg.datasets.layout import folder_of, scan
-from semiseg.datasets.lists import FileIndex, read_list
-from semiseg.datasets.masks import Drawing
-from semiseg.datasets.problems import Problems, some
+from semiseg.datasets.layout import folder_of, parent_of
+from semiseg.datasets.lists import find_listed, read_list
+from semiseg.datasets.masks import Annotation
+from semiseg.datasets.pairing import EXPORT_SUFFIXES, scan
+from semiseg.datasets.problems import Problems
 from semiseg.datasets.source import DataSource
-from semiseg.errors import UserError
-from semiseg.labeling import Export, read_export
+from semiseg.errors import UserError, first_few
+from semiseg.labeling import cvat
+from semiseg.labeling.annotations import Export
+from semiseg.labeling.reader import read_export
 
-EXPORT_SUFFIXES = (".json", ".xml", ".zip")
 log = logging.getLogger(__name__)
 
 
-class Finder:
-    """Knows every image of a dataset and where its label is, without opening either."""
+class DatasetFiles:
+    """Every image of a dataset, and where its label is. Paths are relative to the root.
+
+    Args:
+        root: The dataset's folder.
+        source: The `--data.*` settings.
+        problems: Gets what is found to be wrong.
+        export: The export that `--data.root` named, whose labels are then the only ones.
+    """
 
     def __init__(
         self, root: Path, source: DataSource, problems: Problems, export: Path | None = None
     ) -> None:
         self.root, self.source, self.problems = root, source, problems
-        self.layout = layout = scan(root)
-        own_classes = bool(source.classes or source.mask_values or layout.class_files)
-        self.dataset = source.dataset or benchmarks.recognise(root, layout, own_classes)
-        self.splits = benchmarks.arrange(self.dataset, root, layout) if self.dataset else {}
+        self.layout = scan(root)
+        has_own_classes = bool(source.classes or source.mask_values or self.layout.class_files)
+        self.benchmark = source.dataset or benchmarks.recognise(root, self.layout, has_own_classes)
+        self.splits = benchmarks.arrange(self.benchmark, root, self.layout) if self.benchmark else {}
         """The dataset's own splits."""
-        self.images = layout.images
-        self.labels: dict[str, str | Drawing] = dict(layout.masks)
-        """Each image's mask file, relative to the root, or its annotation."""
+        self.images = self.layout.images
+        self.labels: dict[str, str | Annotation] = dict(self.layout.masks)
+        """Each image's mask file or annotation."""
         self.export_classes: list[tuple[str, ...]] = []
-        self._absent: dict[str, str] = {}
-        self._image_index = FileIndex(root, self.images, by_name=bool(self.dataset))
-        self._file_index = FileIndex(root, layout.files)
-        if self.dataset:
-            log.info(f"Recognised {self.dataset} in its official layout.")
-            for path in (
-                benchmarks.coco_annotations(root) if self.dataset == "coco" and not self.labels else ()
-            ):
-                self._read_export(path)
+        self._missing_masks: dict[str, str] = {}
+        """The mask that a list names for an image, where there is no such file."""
+        if self.benchmark:
+            self._find_benchmark_labels()
         else:
-            self._find_ordinary(export)
+            self._find_labels(export)
 
-    def _find_ordinary(self, export: Path | None) -> None:
-        layout = self.layout
+    def named_set(self, name: str) -> set[str] | None:
+        """Return the images of the setting `--data.NAME`, or None if it is not set."""
+        setting = getattr(self.source, name)
+        if setting is None:
+            return None
+        path = self._path_of(setting)
+        if path.is_dir():
+            images = self._read_folder(path, with_labels=name != "unlabeled")
+        elif not path.is_file():
+            raise UserError(f"--data.{name}: there is no {path}. A relative path starts at --data.root.")
+        elif self.is_list(setting):
+            images = self._read_list(path, self.problems)
+        else:
+            images = self._read_export(path)
+
+        # A folder may hold unlabelled images beside the labelled ones.
+        needs_every_mask = not path.is_dir() or images.isdisjoint(self.labels)
+        if name in ("val", "test") or (name == "labeled" and needs_every_mask):
+            self._report_missing_masks(images, f"--data.{name} {setting}", is_error=needs_every_mask)
+        if name in ("val", "test") and not images:
+            self.problems.errors.append(f"--data.{name} {setting} holds no image.")
+        return images
+
+    def own_set(self, name: str, *, overridden: bool) -> set[str] | None:
+        """Return the dataset's own set of this name, from a list file or else from its folders.
+
+        The problems of a set that a setting has `overridden` are not reported.
+        """
+        if name not in self.layout.lists:
+            images = self.splits.get(name)
+            is_scored = name in ("val", "test") and not overridden
+            if images and is_scored and not images.isdisjoint(self.labels):
+                self._report_missing_masks(images, f"the {name} split", is_error=False)
+            return images
+
+        list_file = self.layout.lists[name][0]
+        if overridden:
+            return self._read_list(self.root / list_file, Problems())
+        log.info(f"Using {list_file}.")
+        # Tools write ImageSets for a whole task, even when only part of it is exported.
+        is_strict = "imagesets" not in list_file.lower()
+        images = self._read_list(self.root / list_file, self.problems, is_strict=is_strict)
+        with_missing_mask = images & self._missing_masks.keys()
+        if name == "train":  # Those listed without a mask are the pool.
+            self._report_missing_masks(with_missing_mask, list_file, is_error=False)
+        elif name != "unlabeled":
+            self._report_missing_masks(images, list_file, is_error=is_strict and bool(with_missing_mask))
+        return images
+
+    def is_list(self, setting: str) -> bool:
+        """Tell whether a setting names a list file, and not a folder or an export."""
+        path = self._path_of(setting)
+        return path.is_file() and path.suffix.lower() not in EXPORT_SUFFIXES
+
+    def _find_benchmark_labels(self) -> None:
+        log.info(f"Recognised {self.benchmark} in its official layout.")
+        if self.benchmark == "coco" and not self.labels:
+            for path in benchmarks.coco_annotations(self.root):
+                self._read_export(path)
+
+    def _find_labels(self, export: Path | None) -> None:
         for image in self.images:
             if split := folder_of(image).split:
                 self.splits.setdefault(split, set()).add(image)
@@ -55,161 +118,135 @@ class Finder:
             self._read_export(export)
             return
         try:
-            if found := self._export_in(self.root, layout.has_exports):
-                self._weigh(found)
+            if self.layout.may_hold_exports and (found := self._export_in(self.root)):
+                self._combine_with_masks(found)
         except UserError:
             if self.source.labeled is None:  # Otherwise the user has said which of the files to read.
                 raise
-        if masks := {image: mask for image, mask in self.labels.items() if isinstance(mask, str)}:
-            log.info(
-                f"Recognised {len(masks)} images with masks, such as {min(masks)} with {masks[min(masks)]}."
-            )
+        masks = {image: mask for image, mask in self.labels.items() if isinstance(mask, str)}
+        if masks:
+            example = min(masks)
+            log.info(f"Recognised {len(masks)} images with masks, such as {example} with {masks[example]}.")
 
-    def _weigh(self, export: Export) -> None:
+    def _combine_with_masks(self, export: Export) -> None:
         """Take the labels of an export in the root, besides the mask files there."""
         masks = self.layout.masks
-        if "CVAT segmentation masks" in export.format:  # Then these are the export's own files.
+        if cvat.MASK_FORMAT in export.format:  # Then these are the export's own files.
             masks = {image: mask for image, mask in masks.items() if "SegmentationClass/" not in mask}
         self.labels = dict(masks)
-        drawn = {self._relative(item.image) for item in export.images if item.image}
-        if not masks or not drawn <= masks.keys():  # Masks made from the export are enough.
-            self._adopt(export, self.root)
+        annotated = {self._relative(item.image) for item in export.images if item.image}
+        masks_were_made_from_export = masks and annotated <= masks.keys()
+        if not masks_were_made_from_export:
+            self._add_export(export, self.root)
 
-    def _relative(self, path: Path | str) -> str:
-        return Path(os.path.relpath(path, self.root)).as_posix()
-
-    def _export_in(self, path: Path, likely: bool = True) -> Export | None:
-        keep_blank = self.source.keep_blank or self.dataset == "coco"
-        return read_export(path, self.root, self.source.unpainted, keep_blank) if likely else None
+    def _export_in(self, path: Path) -> Export | None:
+        keep_blank = self.source.keep_blank or self.benchmark == "coco"
+        return read_export(path, self.root, unpainted=self.source.unpainted, keep_blank=keep_blank)
 
     def _read_export(self, path: Path) -> set[str]:
-        if (export := self._export_in(path)) is None:
+        export = self._export_in(path)
+        if export is None:
             raise UserError(f"{path} is not an export of CVAT, COCO, Label Studio or Labelme.")
-        return self._adopt(export, path)
+        return self._add_export(export, path)
 
-    def _adopt(self, export: Export, path: Path) -> set[str]:
+    def _add_export(self, export: Export, path: Path) -> set[str]:
         log.info(f"Recognised {export.format} with {len(export.images)} annotated images in {path}.")
         self.export_classes.append(tuple(export.classes))
-        images, classes = set(), tuple(export.classes)
+        images = set()
         for annotated in export.images:
-            if annotated.image is not None:
-                images.add(image := self._relative(annotated.image))
-                self.labels[image] = Drawing(annotated, classes)
-                self.layout.contested.pop(image, None)
-                if annotated.split and not any(image in members for members in self.splits.values()):
-                    self.splits.setdefault(annotated.split, set()).add(image)
-        if lost := [annotated.name for annotated in export.images if annotated.image is None]:
-            report = self.problems.warnings if images else self.problems.errors
-            report.append(
-                f"{path} annotates images that are not in {self.root}: {some(lost)}. Copy them there."
+            if annotated.image is None:
+                continue
+            image = self._relative(annotated.image)
+            images.add(image)
+            self._set_label(image, annotated)
+            has_split = any(image in members for members in self.splits.values())
+            if annotated.split and not has_split:
+                self.splits.setdefault(annotated.split, set()).add(image)
+        if absent := [annotated.name for annotated in export.images if annotated.image is None]:
+            self.problems.add(
+                f"{path} annotates images that are not in {self.root}: {first_few(absent)}. Copy them there.",
+                is_error=not images,
             )
         self.layout.orphans = []
         self.images |= images
         return images
 
-    def _read_list(self, path: Path, report: list[str]) -> set[str]:
-        images, masks, missing = set(), set(), []
-        for number, written, mask in read_list(path):
-            found = self._image_index.find(written)
-            if not found:
-                missing.append(f"{written} (line {number})")
-                continue
-            if len(found) > 1:
-                report.append(f"{path}, line {number}: {written} may be {some(found)}. Give its path.")
-                continue
-            images.add(image := found[0])
-            files = [file for file in self._file_index.find(mask) if file != image] if mask else []
-            if len(files) == 1:
-                masks.add(files[0])
-                self.labels[image] = files[0]
-                self.layout.contested.pop(image, None)
-            elif mask and not self.dataset:  # The peers' lists name masks that their scripts make.
-                self.labels.pop(image, None)
-                self._absent[image] = mask
-        if missing:
-            report.append(
-                f"{path} names {len(missing)} images that are not in {self.root}: {some(missing)}. "
-                "Paths in a list are relative to --data.root."
+    def _read_list(self, path: Path, problems: Problems, is_strict: bool = True) -> set[str]:
+        rows = read_list(path)
+        found = find_listed(
+            [row.image for row in rows], self.images, root=self.root, by_name_alone=bool(self.benchmark)
+        )
+        images, written_masks, absent = set(), {}, []
+        for row, files in zip(rows, found, strict=True):
+            if not files:
+                absent.append(f"{row.image} (line {row.line_number})")
+            elif len(files) > 1:
+                message = f"{path}, line {row.line_number}: {row.image} may be {first_few(files)}."
+                problems.add(f"{message} Give its path.", is_error=is_strict)
+            else:
+                images.add(files[0])
+                if row.mask:
+                    written_masks[files[0]] = row.mask
+        if absent:
+            problems.add(
+                f"{path} names {len(absent)} images that are not in {self.root}: {first_few(absent)}. "
+                "Paths in a list are relative to --data.root.",
+                is_error=is_strict,
             )
-        if unrecognised := masks & self.images:  # Their folder's other files are masks too.
-            folders = {os.path.dirname(path) for path in unrecognised} - {
-                os.path.dirname(path) for path in images
-            }
-            self.images -= unrecognised | {path for path in self.images if os.path.dirname(path) in folders}
+
+        masks = self._take_listed_masks(written_masks)
+        if taken_for_images := masks & self.images:  # The other files of their folders are masks too.
+            folders = {parent_of(mask) for mask in taken_for_images} - {parent_of(image) for image in images}
+            self.images -= taken_for_images | {file for file in self.images if parent_of(file) in folders}
         self.images |= images
         return images
 
-    def _read_folder(self, folder: Path, labelled: bool) -> set[str]:
+    def _take_listed_masks(self, written_masks: dict[str, str]) -> set[str]:
+        found = find_listed(
+            list(written_masks.values()), self.layout.pictures, root=self.root, other_than=list(written_masks)
+        )
+        masks = set()
+        for (image, written), files in zip(written_masks.items(), found, strict=True):
+            if len(files) == 1:
+                masks.add(files[0])
+                self._set_label(image, files[0])
+            elif not self.benchmark:  # The published lists name masks that their authors' scripts make.
+                self.labels.pop(image, None)
+                self._missing_masks[image] = written
+        return masks
+
+    def _read_folder(self, folder: Path, with_labels: bool) -> set[str]:
         prefix = f"{self._relative(folder)}/".removeprefix("./")
         images = {image for image in self.images if image.startswith(prefix)}
         images |= {image for image, mask in self.layout.masks.items() if mask.startswith(prefix)}
-        if images and (not labelled or not images.isdisjoint(self.labels)):
+        lacks_labels = with_labels and images.isdisjoint(self.labels)
+        if images and not lacks_labels:
             return images
         layout = scan(folder)
-        if not images:  # Outside the root, or in a folder that the search passes over.
+        if not images:  # It lies outside the root, or in a folder that the search passes over.
             images = {prefix + image for image in layout.images}
             self.images |= images
             self.layout.class_files += [prefix + path for path in layout.class_files]
-        if labelled and (export := self._export_in(folder, layout.has_exports)):
-            return images | self._adopt(export, folder)
+        if with_labels and layout.may_hold_exports and (export := self._export_in(folder)):
+            return images | self._add_export(export, folder)
         self.labels |= {prefix + image: prefix + mask for image, mask in layout.masks.items()}
         return images
 
-    def _read_setting(self, name: str, path: Path) -> set[str]:
-        if path.is_dir():
-            return self._read_folder(path, labelled=name != "unlabeled")
-        if not path.is_file():
-            raise UserError(f"--data.{name}: there is no {path}. A relative path starts at --data.root.")
-        if path.suffix.lower() in EXPORT_SUFFIXES:
-            return self._read_export(path)
-        return self._read_list(path, self.problems.errors)
+    def _set_label(self, image: str, label: str | Annotation) -> None:
+        self.labels[image] = label
+        self.layout.ambiguous.pop(image, None)
+
+    def _report_missing_masks(self, images: set[str], where: str, is_error: bool) -> None:
+        listed = [
+            f"{image} ({self._missing_masks[image]} is missing)" if image in self._missing_masks else image
+            for image in sorted(images - self.labels.keys())
+        ]
+        if listed:
+            message = f"{len(listed)} images of {where} have no mask: {first_few(listed)}."
+            self.problems.add(f"{message} Add the masks, or take the images out.", is_error=is_error)
+
+    def _relative(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.root)).as_posix()
 
     def _path_of(self, setting: str) -> Path:
         return self.root / os.path.expanduser(setting.replace("\\", "/"))
-
-    def is_list(self, setting: str) -> bool:
-        path = self._path_of(setting)
-        return path.is_file() and path.suffix.lower() not in EXPORT_SUFFIXES
-
-    def _report_maskless(self, images: set[str], where: str, strict: bool) -> None:
-        bare = sorted(images - self.labels.keys())
-        if named := [f"{i} ({self._absent[i]} is missing)" if i in self._absent else i for i in bare]:
-            report = self.problems.errors if strict else self.problems.warnings
-            report.append(
-                f"{len(bare)} images of {where} have no mask: {some(named)}. Add it, or take them out."
-            )
-
-    def given(self, name: str) -> set[str] | None:
-        """The images of the setting `name`, or None if it is not set."""
-        if (setting := getattr(self.source, name)) is None:
-            return None
-        path = self._path_of(setting)
-        images = self._read_setting(name, path)
-        if name != "unlabeled":
-            strict = not path.is_dir() or images.isdisjoint(self.labels)
-            if strict or name != "labeled":
-                self._report_maskless(images, f"--data.{name} {setting}", strict)
-        if not images and name in ("val", "test"):
-            self.problems.errors.append(f"--data.{name} {setting} holds no image.")
-        return images
-
-    def own(self, name: str, overridden: bool) -> set[str] | None:
-        """The dataset's own set of this name, from a list file or else from its folders."""
-        if not (lists := self.layout.lists.get(name)):
-            images = self.splits.get(name)
-            if images and name in ("val", "test") and not overridden and not images.isdisjoint(self.labels):
-                self._report_maskless(images, f"the {name} split", strict=False)
-            return images
-        if overridden:
-            return self._read_list(self.root / lists[0], [])
-        log.info(f"Using {lists[0]}.")
-        # Tools write ImageSets for a whole task, even when only part of it is exported.
-        strict = "imagesets" not in lists[0].lower()
-        images = self._read_list(
-            self.root / lists[0], self.problems.errors if strict else self.problems.warnings
-        )
-        if name == "train":  # Those listed without a mask are the pool.
-            self._report_maskless(images & self._absent.keys(), lists[0], strict=False)
-        elif name != "unlabeled":
-            self._report_maskless(images, lists[0], strict and not images.isdisjoint(self._absent))
-        return images

@@ -2,112 +2,117 @@
 
 import os
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from functools import cached_property
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from semiseg.errors import UserError
+from semiseg.datasets.matching import Key, Match, Name, key_without_affix, match_names, split_path
+from semiseg.datasets.names import fold
+from semiseg.io.files import read_lines
 from semiseg.io.images import IMAGE_SUFFIXES
 
-MOST_NAMESAKES = 50
-"""Keeps the search linear when thousands of files share a name."""
 _SUFFIX = "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES)
 # The first column ends at an image's suffix, so paths may hold spaces and commas.
 _COLUMNS = re.compile(
-    rf"""["']?(.+?(?:{_SUFFIX}))["']?(?:[\s,;|]+["']?(.+?(?:{_SUFFIX}|\.mat)\b)?.*)?""", re.I
+    rf"""["']?(.+?(?:{_SUFFIX}))["']?(?:[\s,;|]+["']?(.+?(?:{_SUFFIX}|\.mat)\b)?.*)?""", re.IGNORECASE
 )
 _HEADER = re.compile(
-    r'"?(?:image|img|file|path|name|id|(mask|label|annotation))s?'
+    r'"?(?:image|img|file|path|name|id|(?P<mask_first>mask|label|annotation))s?'
     r'[ _]?(?:path|name|file|id|mask)?"?(?:[\t,;].*)?',
-    re.I,
+    re.IGNORECASE,
 )
+_ABSOLUTE = re.compile(r"/|\w:/")
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    """Numbered lines, without blank ones and comments."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    if lines and "\0" in lines[0]:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    stripped = (line.strip().strip(",;\t ") for line in lines)
-    return [(number, line) for number, line in enumerate(stripped, 1) if line.strip('",;') and line[0] != "#"]
+class Row(NamedTuple):
+    """One line of a list, as it is written."""
+
+    line_number: int
+    image: str
+    mask: str | None = None
 
 
-def read_list(path: Path) -> list[tuple[int, str, str | None]]:
-    """The line number, image and mask of each entry, as they are written."""
+def read_rows(path: Path) -> dict[int, str]:
+    """Read a list's or table's rows by line number, without comments and a spreadsheet's empty cells."""
+    rows = {number: line.strip(",;\t ") for number, line in read_lines(path).items()}
+    return {number: row for number, row in rows.items() if row.strip('",;') and not row.startswith("#")}
+
+
+def read_list(path: Path) -> list[Row]:
+    """Read the image and the mask of each line."""
     rows, mask_first = [], False
-    for position, (number, line) in enumerate(read_lines(path)):
+    for position, (number, line) in enumerate(read_rows(path).items()):
         if columns := _COLUMNS.fullmatch(line):
             image, mask = columns.groups()
-            rows.append((number, mask, image) if mask_first and mask else (number, image, mask))
+            if mask_first and mask:
+                image, mask = mask, image
+            rows.append(Row(number, image, mask))
         elif position == 0 and (header := _HEADER.fullmatch(line)):
-            mask_first = bool(header[1])
+            mask_first = header["mask_first"] is not None
         else:
-            rows.append((number, line.strip('"'), None))
+            rows.append(Row(number, line.strip('"')))
     return rows
 
 
-def _fold(path: str) -> str:
-    return unicodedata.normalize("NFC", path).casefold()
+def find_listed(
+    written: Sequence[str],
+    paths: Collection[str],
+    *,
+    root: Path,
+    by_name_alone: bool = False,
+    other_than: Sequence[str] | None = None,
+) -> list[list[str]]:
+    """Return the files, relative to `root`, that each entry of a list may mean.
+
+    Args:
+        written: The entries: paths from the root, absolute paths, the ends of paths, or bare ids.
+        paths: The files that are known. A whole path may also lead to any other file.
+        root: The dataset's folder.
+        by_name_alone: Whether folders make no difference, as in the benchmarks' published lists.
+        other_than: For each entry, a file that it cannot mean.
+    """
+    excluded: Sequence[str | None] = other_than or [None] * len(written)
+    found = [[entry] for entry in written]
+    inexact = {
+        position: os.path.normpath(entry.replace("\\", "/")).replace(os.sep, "/")
+        for position, entry in enumerate(written)
+        if entry not in paths
+    }
+    names = [_name_of(path, by_name_alone, excluded[position]) for position, path in inexact.items()]
+    for (position, path), match in zip(inexact.items(), match_names(names, paths), strict=True):
+        found[position] = _files_meant(path, match, root, by_name_alone)
+    return [[file for file in files if file != other] for files, other in zip(found, excluded, strict=True)]
 
 
-class FileIndex:
-    """Finds the file that a list means, however the path is spelled."""
+def _has_suffix(path: str) -> bool:
+    return path.lower().endswith((*IMAGE_SUFFIXES, ".mat"))
 
-    def __init__(self, root: Path, paths: Collection[str], by_name: bool = False) -> None:
-        """With `by_name`, a file's name alone identifies it, as it does in the benchmarks."""
-        self.root, self.paths, self.by_name = root, paths, by_name
 
-    @cached_property
-    def _folded(self) -> dict[str, str]:
-        return {_fold(path): path for path in self.paths}
+def _name_of(path: str, by_name_alone: bool, other_than: str | None) -> Name:
+    *folders, file_name = split_path(path) or [""]
+    stem, suffix = os.path.splitext(file_name) if _has_suffix(path) else (file_name, None)
+    keys = [Key("stem", stem), key_without_affix(stem)] if by_name_alone else [Key("stem", stem)]
+    return Name(keys, folders, suffix=suffix, other_than=other_than)
 
-    @cached_property
-    def _by_ending(self) -> dict[str, list[str]]:
-        groups = defaultdict(list)
-        for folded, path in sorted(self._folded.items(), key=lambda item: len(item[0])):
-            for ending in self._endings(folded.rpartition(".")[0]):
-                groups[ending].append(path)
-        return groups
 
-    def _endings(self, bare: str) -> list[str]:
-        """`a/b/c`, `b/c` and `c`."""
-        parts = bare.removesuffix("_leftimg8bit").split("/")
-        return parts[-1:] if self.by_name else ["/".join(parts[start:]) for start in range(len(parts))]
-
-    def _spellings(self, path: str) -> Iterable[str]:
-        if not re.match(r"/|\w:/", path):
-            yield path
-            return
-        yield os.path.relpath(path, self.root)
-        parts = path.split("/")  # An absolute path from another machine.
-        yield from ("/".join(parts[start:]) for start in range(1, len(parts)))
-
-    def find(self, written: str) -> list[str]:
-        """The files, relative to the root, that `written` may mean."""
-        if written in self.paths:
-            return [written]
-        path = os.path.normpath(written.replace("\\", "/")).replace(os.sep, "/")
-        folded = _fold(path)
-        has_suffix = folded.endswith((*IMAGE_SUFFIXES, ".mat"))
-        for spelling in self._spellings(path) if has_suffix else ():
-            if match := spelling if spelling in self.paths else self._folded.get(_fold(spelling)):
-                return [match]
-            if os.path.isfile(f"{self.root}/{spelling}"):
-                return [spelling]
-        bare = folded.rpartition(".")[0] if has_suffix else folded
-        # A bare id, or a path that starts inside the image folder.
-        matches = self._by_ending.get(self._endings(bare)[0], [])[:MOST_NAMESAKES]
-        matches = [match for match in matches if _fold(match).endswith(folded)] or matches
-        if len(matches) < 2:
-            return matches
-        # The id `1` means `images/1.jpg` rather than `images/a/1.jpg`.
-        nearest, *others = matches
-        home = PurePosixPath(nearest).parent
-        return [nearest] if all(home in PurePosixPath(other).parent.parents for other in others) else matches
+def _files_meant(path: str, match: Match, root: Path, by_name_alone: bool) -> list[str]:
+    is_absolute = _ABSOLUTE.match(path) is not None
+    relative = Path(os.path.relpath(path, root)).as_posix() if is_absolute else path
+    if same_path := [file for file in match.files if fold(file) == fold(relative)]:
+        return same_path
+    if _has_suffix(path) and os.path.isfile(root / relative):
+        return [relative]
+    is_end_of_file = match.shared_folders == len(split_path(path)) - 1
+    if is_end_of_file or (by_name_alone and match.files):
+        return match.files
+    if not is_absolute:
+        return []
+    # A path from another machine ends with the path from the root.
+    parts = path.split("/")
+    for start in range(1, len(parts)):
+        ending = "/".join(parts[start:])
+        if same_path := [file for file in match.files if fold(file) == fold(ending)]:
+            return same_path
+        if _has_suffix(path) and os.path.isfile(root / ending):
+            return [ending]
+    return []

@@ -1,54 +1,58 @@
-"""Measures many files in threads, and remembers the results on disk."""
+"""Measuring many files in threads, and remembering the results in the disk cache."""
 
-import contextlib
-import hashlib
-import os
+import json
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from tqdm import tqdm
 
 from semiseg.errors import UserError
-from semiseg.io.files import cache_dir, read_json, write_json
+from semiseg.io.cache import DiskCache
+from semiseg.io.files import JsonObject, read_json, short_hash
+from semiseg.runtime.process import usable_cores
 
-VERSION = 1
-THREADS = min(8, os.cpu_count() or 1)
-
-
-class Stamped(Protocol):
-    def stamp(self) -> tuple[str, str]:
-        """A name for the thing, and a text that changes whenever its content does."""
+VERSION = 2
+"""Part of each cache key. Raise it when a measurement changes."""
+CACHE_GB = 4
 
 
-Item = TypeVar("Item", bound=Path | Stamped)
+class Versioned(Protocol):
+    """Something other than a file whose measurements can be cached."""
+
+    def name_and_version(self) -> tuple[str, str]:
+        """Return a name for the thing, and a text that changes whenever its content does."""
 
 
-def _stamp(item: Path | Stamped) -> tuple[str, str]:
-    if not isinstance(item, Path):
-        return item.stamp()
-    stat = item.stat()
-    return str(item), f"{stat.st_size} {stat.st_mtime_ns}"
+Item = TypeVar("Item", bound=Path | Versioned)
+Result = TypeVar("Result")
 
 
 def measure_all(
-    measure: Callable[[Item], Any], items: Iterable[Item], root: Path, title: str
-) -> list[Any | UserError]:
-    """`measure` of each item, or the error it raised. Results must be fit for JSON."""
-    file = cache_dir("checks") / f"{short_hash([VERSION, title, root])}.json"
-    try:
-        known = read_json(file)
-    except (OSError, ValueError):
-        known = {}
+    measure: Callable[[Item], Result], items: Iterable[Item], *, root: Path, title: str
+) -> list[Result | UserError]:
+    """Return `measure` of each item, or the error that it raised.
+
+    Args:
+        measure: Must give what JSON can hold.
+        items: A file is measured again when its size or modification time has changed.
+        root: The dataset that the items belong to.
+        title: Names the progress bar, and with `root` the cache entry.
+    """
+    cache = DiskCache("checks", gigabytes=CACHE_GB)
+    key = f"{short_hash([VERSION, title, root])}.json"
+    cached = _load(cache.get(key))
     fresh = {}
 
-    def recall(item: Item) -> Any:
+    def measure_once(item: Item) -> Result | UserError:
         try:
-            name, stamp = _stamp(item)
-            if name in known and known[name][0] == stamp:
-                return known[name][1]
-            fresh[name] = (stamp, result := measure(item))
+            name, version = _name_and_version(item)
+            cached_version, result = cached.get(name, (None, None))
+            if cached_version != version:
+                result = measure(item)
+                fresh[name] = version, result
         except OSError as error:
             return UserError(f"Cannot read {error.filename}: {error.strerror}. Replace or remove it.")
         except UserError as error:
@@ -56,13 +60,25 @@ def measure_all(
         return result
 
     items = list(items)
-    with ThreadPoolExecutor(THREADS) as threads:
-        results = list(tqdm(threads.map(recall, items), title, len(items), leave=False, delay=2))
+    with ThreadPoolExecutor(min(8, usable_cores())) as threads:
+        in_order = threads.map(measure_once, items)
+        results = list(tqdm(in_order, desc=title, total=len(items), leave=False, delay=2))
     if fresh:
-        with contextlib.suppress(OSError, UnicodeError):  # Without a cache, the next run is only slower.
-            write_json(file, known | fresh)
+        text = json.dumps(cached | fresh)
+        with suppress(OSError), cache.put(key, size=len(text)) as path:  # Without it, runs are only slower.
+            path.write_text(text)
     return results
 
 
-def short_hash(parts: Iterable[object]) -> str:
-    return hashlib.sha256("\n".join(map(str, parts)).encode(errors="surrogateescape")).hexdigest()[:12]
+def _load(entry: Path | None) -> JsonObject:
+    try:
+        return read_json(entry) if entry else {}
+    except (OSError, ValueError):
+        return {}
+
+
+def _name_and_version(item: Path | Versioned) -> tuple[str, str]:
+    if not isinstance(item, Path):
+        return item.name_and_version()
+    status = item.stat()
+    return str(item), f"{status.st_size} {status.st_mtime_ns}"

@@ -1,8 +1,6 @@
-"""Collects what is wrong with a dataset, so that it can all be reported at once."""
+"""What is wrong with a dataset, collected so that it can all be reported at once."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import islice
 
 from semiseg.errors import UserError
 
@@ -11,25 +9,28 @@ MOST_SHOWN = 20
 
 @dataclass
 class Problems:
+    """Messages about a dataset. Errors stop a fit, and warnings do not."""
+
     errors: list[str] = field(default_factory=list)
-    """These stop a fit."""
     warnings: list[str] = field(default_factory=list)
 
     @property
     def problems(self) -> list[str]:
+        """All messages, errors first."""
         return self.errors + self.warnings
 
-    def raise_errors(self) -> None:
-        if len(self.errors) == 1:
+    def add(self, message: str, *, is_error: bool) -> None:
+        """Note an error or a warning."""
+        (self.errors if is_error else self.warnings).append(message)
+
+    def raise_errors(self, heading: str | None = None) -> None:
+        """Raise one `UserError` that lists the errors under `heading`, if there are any."""
+        if not self.errors:
+            return
+        if len(self.errors) == 1 and heading is None:
             raise UserError(self.errors[0])
-        if self.errors:
-            lines = [f"The data has {len(self.errors)} problems:", *self.errors[:MOST_SHOWN]]
-            if len(self.errors) > MOST_SHOWN:
-                lines.append("`semiseg check` lists the rest.")
-            raise UserError("\n- ".join(lines))
-
-
-def some(items: Collection[object], shown: int = 3) -> str:
-    """The first few of `items`, for a message."""
-    more = f" and {len(items) - shown} more" if len(items) > shown else ""
-    return ", ".join(map(str, islice(items, shown))) + more
+        lines = [heading or f"The data has {len(self.errors)} problems:", *self.errors[:MOST_SHOWN]]
+        if len(self.errors) > MOST_SHOWN:
+            rest = "" if heading else " `semiseg check` lists them all."
+            lines.append(f"There are {len(self.errors) - MOST_SHOWN} more.{rest}")
+        raise UserError("\n- ".join(lines))

@@ -3,9 +3,37 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from semiseg.datasets.masks import parse_value
+from semiseg.errors import UserError
+
+
+@dataclass(eq=False, kw_only=True)
+class MaskSettings:
+    """What the values in mask files mean, where the files do not settle it.
+
+    Args:
+        classes: A file of class names, one a line, or a list of names. By default `classes.txt`
+            beside the masks, or else the classes found in the labels.
+        mask_values: The value of each class in the mask files, in class order: grey levels such
+            as [0, 128, 255], or colours such as ["#000000", "#ff0000"]. Unlisted, 255 is ignored.
+        ignore_values: Values or colours in the mask files that mean "no label".
+    """
+
+    classes: list[str] | str | None = None
+    mask_values: list[int | str] | None = None
+    ignore_values: list[int | str] | None = None
+
+    def parsed_mask_values(self) -> list[int]:
+        """Return `mask_values` as the decoder's values."""
+        return [parse_value(value) for value in self.mask_values or []]
+
+    def parsed_ignore_values(self) -> list[int]:
+        """Return `ignore_values` as the decoder's values."""
+        return [parse_value(value) for value in self.ignore_values or []]
+
 
 @dataclass(eq=False)
-class DataSource:
+class DataSource(MaskSettings):
     """Where the images and labels are.
 
     Args:
@@ -16,8 +44,6 @@ class DataSource:
         val: The validation set, given in the same ways. By default the dataset's own, or else a
             share of the labelled images.
         test: The test set, given in the same ways. By default the dataset's own, if it has one.
-        classes: A file of class names, one a line, or a list of names. By default `classes.txt`
-            in the root, or else the classes found in the labels.
         dataset: A benchmark in its official layout. By default it is recognised.
         download: Download CamVid into the root, unless it is there already.
         labeled_fraction: Keep the labels of this share of the training images, and put the rest
@@ -27,9 +53,6 @@ class DataSource:
         unpainted: What the pixels that nobody painted in an annotation tool become.
         keep_blank: Take images that a CVAT or COCO export lists with nothing drawn on them as
             labelled. By default they join the pool, since images nobody opened look the same.
-        mask_values: The value of each class in the mask files, in class order: grey levels such
-            as [0, 128, 255], or colours such as ["#000000", "#ff0000"]. Unlisted, 255 is ignored.
-        ignore_values: Values or colours in the mask files that mean "no label".
         class_map: New names for classes, such as {car: vehicle, bus: vehicle, sky: ignore}.
             Classes that get the same name are merged, and those named `ignore` are left out.
     """
@@ -39,7 +62,6 @@ class DataSource:
     unlabeled: str | None = None
     val: str | None = None
     test: str | None = None
-    classes: list[str] | str | None = None
     dataset: Literal["voc", "cityscapes", "ade20k", "coco", "camvid"] | None = None
     download: bool = False
     labeled_fraction: float | None = None
@@ -47,6 +69,12 @@ class DataSource:
     val_fraction: float = 0.2
     unpainted: Literal["background", "ignore"] = "background"
     keep_blank: bool = False
-    mask_values: list[int | str] | None = None
-    ignore_values: list[int | str] | None = None
     class_map: dict[str, str | None] | None = None
+
+    def __post_init__(self) -> None:
+        if self.labeled_fraction is not None and not 0 < self.labeled_fraction <= 1:
+            raise UserError(
+                f"--data.labeled_fraction is {self.labeled_fraction}. Give a share above 0, up to 1."
+            )
+        if not 0 <= self.val_fraction < 1:
+            raise UserError(f"--data.val_fraction is {self.val_fraction}. Give a share from 0 to below 1.")

@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,24 +14,33 @@ from torch import Tensor
 from semiseg.errors import UserError
 from semiseg.inference.spec import DataSpec
 from semiseg.io.images import read_image
-from semiseg.runtime.hardware import usable_cores
+from semiseg.runtime.process import usable_cores
 
-log = logging.getLogger(__name__)
 # Small images are worth batching on a CPU too; large ones only fill its cache.
 CPU_BATCH_PIXELS = 2**17
 GPU_BATCH_PIXELS = 2**22
 READ_AHEAD_PIXELS = 2**26
+log = logging.getLogger(__name__)
 
 
 class Loaded(NamedTuple):
+    """An image file, ready for the network."""
+
     path: Path
     image: Tensor  # as `DataSpec.prepare` gives it
     size: tuple[int, int]  # of the original
 
+    @property
+    def area(self) -> int:
+        """The original's number of pixels."""
+        height, width = self.size
+        return height * width
+
 
 def load(path: Path, spec: DataSpec) -> Loaded:
+    """Read and prepare an image."""
     pixels = read_image(path)
-    return Loaded(path, spec.prepare(pixels, str(path)), pixels.shape[:2])
+    return Loaded(path, image=spec.prepare(pixels, name=str(path)), size=pixels.shape[:2])
 
 
 def read_ahead(
@@ -39,13 +49,11 @@ def read_ahead(
     """Read in threads, in order. An unreadable image is named, added to `skipped` and left out."""
     threads = min(8, usable_cores())
     waiting: deque[tuple[Path, Future[Loaded]]] = deque()
-    remaining, largest = iter(paths), READ_AHEAD_PIXELS
+    remaining = iter(paths)
+    depth = 1  # The first image is read alone. After it, the depth follows the latest one's size.
     with ThreadPoolExecutor(threads) as executor:
         while True:
-            # Depth follows the latest image's size; the first is read alone.
-            while len(waiting) < max(1, min(4 * threads, READ_AHEAD_PIXELS // largest)):
-                if (path := next(remaining, None)) is None:
-                    break
+            for path in islice(remaining, max(0, depth - len(waiting))):
                 waiting.append((path, executor.submit(read, path)))
             if not waiting:
                 return
@@ -53,14 +61,16 @@ def read_ahead(
             try:
                 loaded = future.result()
             except UserError as error:
-                log.warning("Skipping %s: %s", path.name, error)
+                log.warning(f"Skipping {path.name}: {error}")
                 skipped.append(path)
                 continue
-            largest = loaded.size[0] * loaded.size[1]
+            depth = max(1, min(4 * threads, READ_AHEAD_PIXELS // loaded.area))
             yield loaded
 
 
-def batched(images: Iterable[Loaded], device: torch.device) -> Iterator[tuple[list[Loaded], Tensor]]:
+def batched(
+    images: Iterable[Loaded], device: torch.device, one_by_one: bool = False
+) -> Iterator[tuple[list[Loaded], Tensor]]:
     """Group neighbours of one size, and stack them."""
     budget = CPU_BATCH_PIXELS if device.type == "cpu" else GPU_BATCH_PIXELS
     group: list[Loaded] = []
@@ -69,7 +79,9 @@ def batched(images: Iterable[Loaded], device: torch.device) -> Iterator[tuple[li
             yield group, _stack(group)
             group = []
         group.append(loaded)
-        if (len(group) + 1) * max(loaded.image[0].numel(), loaded.size[0] * loaded.size[1] // 4) > budget:
+        # An output pixel costs far less than an input pixel, but a large original still needs room.
+        cost = max(loaded.image[0].numel(), loaded.area // 4)
+        if one_by_one or (len(group) + 1) * cost > budget:
             yield group, _stack(group)
             group = []
     if group:

@@ -1,16 +1,18 @@
 """From images of any size to labels, in bounded memory."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from semiseg.errors import UserError
-from semiseg.losses.upsampling import upsampled_argmax
 from semiseg.networks import Network
+from semiseg.networks.upsampling import upsampled_argmax
 
 TILE_MARGIN = 64
 
@@ -39,19 +41,35 @@ class Inference:
 
     @property
     def tile_side(self) -> int:
+        """`tile`, or its default."""
         return self.tile or (2048 if self.window else 1024)
 
     def __str__(self) -> str:
-        rule = (
-            f"window {self.window}, stride {round(self.window * self.stride)}"
-            if self.window
-            else "whole image"
-        )
-        return f"{rule}, tiles of {self.tile_side}"
+        if self.window:
+            return (
+                f"window {self.window}, stride {round(self.window * self.stride)}, tiles of {self.tile_side}"
+            )
+        return f"whole image, tiles of {self.tile_side}"
+
+
+class Segmentation(NamedTuple):
+    """Labels and, if it was asked for, their confidence from 0 to 255. Both are uint8 [B, H, W]."""
+
+    labels: Tensor
+    confidence: Tensor
+
+
+class _TileSpan(NamedTuple):
+    """A tile along one axis."""
+
+    source: slice  # its input, with margins
+    length: int  # that input's length in the output
+    kept: slice  # the part of that which is not margin
+    target: slice  # where that part goes
 
 
 def mean_logits(logits: Sequence[Tensor]) -> Tensor:
-    """Logits of the mean softmax, at the last member's resolution."""
+    """Return the logits of an ensemble's mean softmax, at the last member's resolution."""
     if len(logits) == 1:
         return logits[0]
     size = logits[-1].shape[-2:]
@@ -59,9 +77,9 @@ def mean_logits(logits: Sequence[Tensor]) -> Tensor:
     return torch.stack(probabilities).mean(0).clamp(min=1e-12).log()
 
 
-def cut(length: int, longest: int) -> list[tuple[int, int]]:
-    """The fewest spans of nearly equal length, each at most `longest`, that cover `length`."""
-    count = -(-length // longest)
+def even_spans(length: int, longest: int) -> list[tuple[int, int]]:
+    """Cover `length` with the fewest spans of nearly equal length, each at most `longest`."""
+    count = math.ceil(length / longest)
     return list(pairwise(length * index // count for index in range(count + 1)))
 
 
@@ -74,61 +92,58 @@ class Segmenter:
     cached: bool = False
 
     @torch.no_grad()
-    def __call__(
-        self, images: Tensor, size: Sequence[int], confidence: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """Labels and, if asked, confidence (0 to 255), both uint8 [B, *size], for images [B, bands, h, w]."""
+    def __call__(self, images: Tensor, size: Sequence[int], confidence: bool = False) -> Segmentation:
+        """Segment images [B, bands, h, w] at the output height and width `size`."""
         labels = images.new_empty((len(images), *size), dtype=torch.uint8)
-        certainty = labels.new_empty(labels.shape if confidence else (0,))
-        axes = (
-            _tile_axis(side, out, self.inference.tile_side)
-            for side, out in zip(images.shape[-2:], size, strict=True)
-        )
-        for (rows, height, kept_rows, to_rows), (columns, width, kept_columns, to_columns) in product(*axes):
-            logits = self._logits(images[:, :, rows, columns])
-            tile_labels, probability = upsampled_argmax(logits, (height, width), confidence)
-            labels[:, to_rows, to_columns] = tile_labels[:, kept_rows, kept_columns]
+        confidences = labels.new_empty(labels.shape if confidence else (0,))
+        row_spans = _tile_spans(images.shape[-2], size[0], self.inference.tile_side)
+        column_spans = _tile_spans(images.shape[-1], size[1], self.inference.tile_side)
+        for rows, columns in product(row_spans, column_spans):
+            logits = self.logits(images[:, :, rows.source, columns.source])
+            tile_labels, probability = upsampled_argmax(logits, (rows.length, columns.length), confidence)
+            labels[:, rows.target, columns.target] = tile_labels[:, rows.kept, columns.kept]
             if confidence:
-                certainty[:, to_rows, to_columns] = (255 * probability[:, kept_rows, kept_columns]).round()
-        return labels, certainty
+                kept = probability[:, rows.kept, columns.kept]
+                confidences[:, rows.target, columns.target] = (255 * kept).round()
+        return Segmentation(labels, confidences)
 
-    def _logits(self, images: Tensor) -> Tensor:
+    def logits(self, images: Tensor) -> Tensor:
+        """Return the logits [B, C, h, w] of images that are seen without tiles."""
         window = self.inference.window
         if window is None:
-            return self._whole(images)
+            return self._forward(images)
         stride = max(1, round(window * self.inference.stride))
-        total = votes = None
         # The last window of each axis is moved inward, as in UniMatch V2.
         starts = ([*range(0, side - window, stride), max(0, side - window)] for side in images.shape[-2:])
+        total, votes = None, images.new_zeros(images.shape[-2:], dtype=torch.float32)
         for top, left in product(*starts):
             where = (..., slice(top, top + window), slice(left, left + window))
-            part = images[where]
-            probabilities = F.interpolate(
-                self._whole(part).float(), part.shape[-2:], mode="bilinear"
-            ).softmax(1)
-            if total is None or votes is None:
-                total = probabilities.new_zeros((*probabilities.shape[:2], *images.shape[-2:]))
-                votes = probabilities.new_zeros(images.shape[-2:])
-            total[where] += probabilities
+            crop = images[where]
+            logits = F.interpolate(self._forward(crop).float(), crop.shape[-2:], mode="bilinear")
+            if total is None:
+                total = logits.new_zeros((*logits.shape[:2], *votes.shape))
+            total[where] += logits.softmax(1)
             votes[where] += 1
-        assert total is not None and votes is not None
+        assert total is not None
         return total.div_(votes).clamp_(min=1e-12).log_()
 
-    def _whole(self, images: Tensor) -> Tensor:
-        outputs = (
-            net.decode_cached(net.encode_cached(images)) if self.cached else net(images)
-            for net in self.networks
-        )
+    def _forward(self, images: Tensor) -> Tensor:
+        if self.cached:
+            outputs = [network.decode_cached(network.encode_cached(images)) for network in self.networks]
+        else:
+            outputs = [network(images) for network in self.networks]
         return mean_logits([output.logits for output in outputs])
 
 
-def _tile_axis(length: int, output_length: int, longest: int) -> list[tuple[slice, int, slice, slice]]:
-    """Per tile: its input with margins, that input's output length, the part kept, and where it goes."""
-    tiles = []
-    for start, stop in cut(length, longest):
-        before, after = max(0, start - TILE_MARGIN), min(length, stop + TILE_MARGIN)
-        first, begin, end, last = (edge * output_length // length for edge in (before, start, stop, after))
-        tiles.append(
-            (slice(before, after), last - first, slice(begin - first, end - first), slice(begin, end))
-        )
-    return tiles
+def _tile_spans(length: int, output_length: int, longest: int) -> list[_TileSpan]:
+    def in_output(position: int) -> int:
+        return position * output_length // length
+
+    spans = []
+    for start, stop in even_spans(length, longest):
+        source = slice(max(0, start - TILE_MARGIN), min(length, stop + TILE_MARGIN))
+        target = slice(in_output(start), in_output(stop))
+        offset = in_output(source.start)
+        kept = slice(target.start - offset, target.stop - offset)
+        spans.append(_TileSpan(source, length=in_output(source.stop) - offset, kept=kept, target=target))
+    return spans

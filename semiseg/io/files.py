@@ -1,47 +1,73 @@
-"""Files that are either whole or absent, and the cache folder."""
+"""Text and JSON files, written so that each is either whole or absent, and hashes of content."""
 
 import hashlib
 import json
-import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import platformdirs
+from semiseg.errors import UserError
+
+JsonObject = dict[str, Any]
+"""An object parsed from JSON or YAML, whose values have no type until they are read."""
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path beside `path`, which replaces `path` once the block has succeeded."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
+    temporary = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
     try:
-        yield partial
-        partial.replace(path)
+        yield temporary
+        temporary.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file atomically."""
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic_path(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    """Write UTF-8 text atomically."""
+    with atomic_path(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
+    """Write JSON atomically. NaN and infinity are refused, since JSON has neither."""
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def read_json(path: Path) -> Any:
+    """Parse a JSON file."""
     return json.loads(path.read_bytes())
 
 
+def read_lines(path: Path) -> dict[int, str]:
+    """Read the lines of a user's text file that are not blank, stripped, by line number."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    if "\0" in text:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return {number: line.strip() for number, line in enumerate(text.splitlines(), 1) if line.strip()}
+
+
 def file_digest(path: Path) -> str:
+    """Hash a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def cache_dir(name: str) -> Path:
-    """A folder for results that can be recomputed, under `$SEMISEG_CACHE` or the user's cache."""
-    return Path(os.environ.get("SEMISEG_CACHE") or platformdirs.user_cache_path("semiseg")) / name
+def short_hash(parts: Iterable[object]) -> str:
+    """Hash the text of some values, to 12 hexadecimal digits."""
+    text = "\n".join(str(part) for part in parts)
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:12]

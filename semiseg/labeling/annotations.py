@@ -1,7 +1,10 @@
-"""What every format is read into."""
+"""What every tool's format is read into.
+
+A run's `splits.json` holds a hash of each annotation's `repr`. So the names and fields of the
+drawings and shapes are part of the stored format, and stopped runs resume only while they stay.
+"""
 
 import hashlib
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,9 +14,9 @@ from typing import Protocol
 import numpy as np
 
 from semiseg import IGNORE
-from semiseg.datasets.names import Split
 from semiseg.errors import UserError
-from semiseg.io import images
+from semiseg.io.files import short_hash
+from semiseg.io.images import align_mask, pixel_limit, read_header
 from semiseg.labeling.shapes import Shape
 
 UNPAINTED = 254
@@ -27,39 +30,47 @@ def reading(what: object) -> Iterator[None]:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, SyntaxError, OSError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise UserError(f"Cannot read {what}: {reason}. Mend it, or export it again.") from error
+        raise UserError(f"Cannot read {what}: {reason}. Correct it, or export it again.") from error
 
 
 class Drawing(Protocol):
-    def paint(self, indices: Mapping[str, int]) -> np.ndarray:
-        """uint8[H,W] of each label's index, and UNPAINTED elsewhere."""
+    """What was drawn on one image."""
 
-    def is_blank(self) -> bool: ...
+    def paint(self, indices: Mapping[str, int]) -> np.ndarray:
+        """Return uint8 [H, W] with the index of each pixel's label, and UNPAINTED elsewhere."""
+
+    def is_blank(self) -> bool:
+        """Tell whether nothing was drawn."""
 
 
 @dataclass(frozen=True)
 class Regions:
-    """Labelled shapes on a canvas. Later ones cover earlier ones."""
+    """A `Drawing` of labelled shapes. Later ones cover earlier ones."""
 
     width: int
     height: int
     shapes: list[tuple[str, Shape]]
 
     def is_blank(self) -> bool:
+        """Tell whether there is no shape."""
         return not self.shapes
 
     def paint(self, indices: Mapping[str, int]) -> np.ndarray:
-        limit = int(os.environ.get("SEMISEG_MAX_PIXELS") or images.MAX_PIXELS)
-        if not 0 < self.width * self.height <= limit:
-            raise ValueError(f"its size is {self.width}x{self.height}, and the limit is {limit:,} pixels")
+        """Rasterise the shapes in order."""
+        if not 0 < self.width * self.height <= pixel_limit():
+            raise ValueError(
+                f"its size is {self.width}x{self.height}, and the limit is {pixel_limit():,} pixels"
+            )
         canvas = np.full((self.height, self.width), UNPAINTED, np.uint8)
         for label, shape in self.shapes:
             shape.rasterise(self.width, self.height).paint(canvas, indices[label])
         return canvas
 
 
-@dataclass
+@dataclass(eq=False)
 class AnnotatedImage:
+    """One image's annotation in an export. The last three fields are set once all classes are known."""
+
     name: str
     """The image as the export calls it."""
     source: Path
@@ -68,49 +79,56 @@ class AnnotatedImage:
     """None for an image that was submitted with nothing on it, and whose size is not recorded."""
     submitted: bool = False
     """Whether the format shows that a person finished this image."""
-    split: Split | None = None
+    split: str | None = None
     image: Path | None = None
+    classes: tuple[str, ...] = ()
     indices: Mapping[str, int] = field(default_factory=dict)
+    """The index in `classes` of each label."""
     unpainted: int = IGNORE
 
-    @property
-    def fingerprint(self) -> str:
-        """Changes whenever the annotation, or the meaning of its labels, does."""
-        return hashlib.sha256(repr((self.drawing, self.indices, self.unpainted)).encode()).hexdigest()[:32]
+    def __str__(self) -> str:
+        return f"the annotation of {self.name}"
+
+    def name_and_version(self) -> tuple[str, str]:
+        """Return a name, and a hash that changes whenever the annotation or its labels' meaning does."""
+        content = repr((self.drawing, self.indices, self.unpainted))
+        digest = hashlib.sha256(content.encode()).hexdigest()[:32]
+        return f"{self.image} {self.name}", short_hash([digest, *self.classes])
 
     def is_blank(self) -> bool:
-        with reading(self.source):
-            return self.drawing is None or self.drawing.is_blank()
+        """Tell whether nothing was drawn."""
+        return self.drawing is None or self.drawing.is_blank()
 
     def render(self) -> np.ndarray:
-        """uint8[H,W] of indices into `Export.classes`, aligned with the upright image."""
+        """Return uint8 [H, W] indices into `classes`, aligned with the upright image."""
         mask = self.paint()
         mask[mask == UNPAINTED] = self.unpainted
         return mask
 
     def paint(self) -> np.ndarray:
-        """As `render`, with UNPAINTED left in."""
-        with reading(f"the annotation of {self.name} in {self.source}"):
+        """Do as `render`, but leave UNPAINTED in."""
+        with reading(f"{self} in {self.source}"):
             if self.image is None:
                 if self.drawing is None:
                     raise ValueError("the image is missing")
                 return self.drawing.paint(self.indices)
-            (height, width), orientation = images.image_header(self.image)
-            mask = (self.drawing or Regions(width, height, [])).paint(self.indices)
-            if mask.shape != (height, width) and mask.shape == (width, height):
-                # Some tools draw on the pixels as stored, and pay no heed to the EXIF rotation.
-                mask = images.upright(mask, orientation)
-            if mask.shape != (height, width):
+            header = read_header(self.image)
+            height, width = header.size
+            drawn = (self.drawing or Regions(width, height, shapes=[])).paint(self.indices)
+            mask = align_mask(drawn, header)
+            if mask.shape != header.size:
                 raise ValueError(
-                    f"it is {mask.shape[1]}x{mask.shape[0]}, but {self.image} is {width}x{height}"
+                    f"it is {drawn.shape[1]}x{drawn.shape[0]}, but {self.image} is {width}x{height}"
                 )
             return mask
 
 
 @dataclass
 class Export:
+    """The content of an annotation tool's export."""
+
     format: str
     classes: list[str]
     images: list[AnnotatedImage]
     skipped: list[str] = field(default_factory=list)
-    """Names of the images that the annotator chose to skip."""
+    """Names of the images that the person chose to skip."""

@@ -11,10 +11,11 @@ import io
 import numpy as np
 
 RUN_WIDTHS = (3, 4, 8, 16)
+WORD_SIZE = 8
 
 
 def decode_alpha(rle: bytes, width: int, height: int) -> np.ndarray:
-    """The canvas's alpha channel, uint8[height, width]."""
+    """Decode the canvas's alpha channel, uint8 [height, width]."""
     bits = io.StringIO(f"{int.from_bytes(rle):0{8 * len(rle)}b}")
 
     def take(count: int) -> int:
@@ -24,25 +25,26 @@ def decode_alpha(rle: bytes, width: int, height: int) -> np.ndarray:
 
     if (total := take(32)) != 4 * width * height:
         raise ValueError(f"a brush covers {total // 4} pixels, not {width}x{height}")
-    word = take(5) + 1
+    word_size = take(5) + 1
     run_widths = [take(4) + 1 for _ in range(4)]
     values: list[int] = []
     edges = [0]
     while (start := edges[-1]) < total:
         repeats = take(1)
         end = start + take(run_widths[take(2)]) + 1
-        for edge in [end] if repeats else range(start + 1, end + 1):
-            values.append(take(word))
+        word_ends = [end] if repeats else range(start + 1, end + 1)
+        for edge in word_ends:
+            values.append(take(word_size))
             edges.append(edge)
     alpha_bytes_per_run = np.diff(np.minimum(edges, total) // 4)
     return np.repeat(np.array(values, np.uint8), alpha_bytes_per_run).reshape(height, width)
 
 
 def encode(mask: np.ndarray) -> list[int]:
-    """The `rle` list of a boolean mask."""
+    """Encode a boolean mask as a region's `rle` list."""
     flat = mask.ravel()
     starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
-    fields = [f"{4 * flat.size:032b}{8 - 1:05b}", *(f"{width - 1:04b}" for width in RUN_WIDTHS)]
+    fields = [f"{4 * flat.size:032b}{WORD_SIZE - 1:05b}", *(f"{width - 1:04b}" for width in RUN_WIDTHS)]
     longest = 1 << RUN_WIDTHS[-1]
     for painted, length in zip(flat[starts], (4 * np.diff(starts, append=flat.size)).tolist(), strict=True):
         for offset in range(0, length, longest):

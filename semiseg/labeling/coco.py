@@ -3,22 +3,24 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pycocotools import mask as coco_mask
 
 from semiseg.datasets.names import IGNORE_LABEL
-from semiseg.io.files import read_json
+from semiseg.io.files import JsonObject, read_json
 from semiseg.labeling.annotations import AnnotatedImage, Export, Regions
 from semiseg.labeling.shapes import Patch, Polygon, Shape, decode_coco
 
 
 @dataclass(frozen=True)
 class RunLengths:
+    """A `Shape` of column-major run lengths over the whole image."""
+
     size: list[int]
     counts: str | list[int]
 
     def rasterise(self, width: int, height: int) -> Patch:
+        """Expand the runs."""
         if self.size != [height, width]:
             raise ValueError(f"run lengths of size {self.size} lie on an image of {[height, width]}")
         rle = {"size": self.size, "counts": self.counts}
@@ -29,10 +31,11 @@ class RunLengths:
         return Patch(0, 0, decode_coco(rle))
 
 
-def read_coco(path: Path) -> Export | None:
+def read_instances(path: Path) -> Export | None:
+    """Read a COCO file. Return None if it holds a model's results, or boxes alone."""
     content = read_json(path)
-    if not isinstance(content, dict) or not any(a.get("segmentation") for a in content["annotations"]):
-        return None  # a model's results, or boxes alone
+    if not isinstance(content, dict) or not any(each.get("segmentation") for each in content["annotations"]):
+        return None
     categories = sorted(content["categories"], key=lambda category: category["id"])
     names = {category["id"]: str(category["name"]) for category in categories}
     by_image = defaultdict(list)
@@ -44,20 +47,19 @@ def read_coco(path: Path) -> Export | None:
         raise ValueError(f"image {unlisted.pop()!r} is annotated but not listed")
 
     # Roboflow exports only finished images, and adds a parent category that nothing belongs to.
-    roboflow = path.name == "_annotations.coco.json"
+    is_roboflow = path.name == "_annotations.coco.json"
     used = {annotation["category_id"] for annotation in content["annotations"]}
-    parents = {c.get("supercategory") for c in categories if c.get("supercategory") != c["name"]}
+    parents = {each.get("supercategory") for each in categories if each.get("supercategory") != each["name"]}
     classes = [name for key, name in names.items() if key in used or name not in parents]
 
     images = []
     for image in content["images"]:
-        width, height = int(image["width"]), int(image["height"])
-        shapes = _shapes(by_image[image["id"]], names)
-        images.append(AnnotatedImage(image["file_name"], path, Regions(width, height, shapes), roboflow))
+        regions = Regions(int(image["width"]), int(image["height"]), _shapes(by_image[image["id"]], names))
+        images.append(AnnotatedImage(image["file_name"], source=path, drawing=regions, submitted=is_roboflow))
     return Export("COCO JSON", classes, images)
 
 
-def _shapes(annotations: list[dict[str, Any]], names: dict[int, str]) -> list[tuple[str, Shape]]:
+def _shapes(annotations: list[JsonObject], names: dict[int, str]) -> list[tuple[str, Shape]]:
     shapes: list[tuple[str, Shape]] = []
     for annotation in annotations:
         label, outline = names[annotation["category_id"]], annotation.get("segmentation")

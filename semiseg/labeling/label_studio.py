@@ -1,85 +1,105 @@
-"""Label Studio's JSON and JSON-MIN exports."""
+"""Label Studio: its JSON and JSON-MIN exports, and the tasks and setup that it imports."""
 
+import json
+import math
+import shlex
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+from xml.etree import ElementTree
 
-from semiseg.io.files import read_json
+import numpy as np
+
+from semiseg.datasets.names import IGNORE_LABEL, find_background
+from semiseg.io.files import JsonObject, read_json, write_text
 from semiseg.labeling import brush
 from semiseg.labeling.annotations import AnnotatedImage, Export, Regions
+from semiseg.labeling.mask_files import Colour
+from semiseg.labeling.pack_items import BLACK, PackItem, hex_colour, palette_colour, tool_labels
 from semiseg.labeling.shapes import Bitmap, Patch, Polygon, Shape
 
-Json = dict[str, Any]
+FORMAT = "Label Studio JSON"
+GREY = (128, 128, 128)
 
 
 @dataclass(frozen=True)
 class Brush:
+    """A `Shape` painted with the brush or the magic wand."""
+
     rle: bytes
 
     def rasterise(self, width: int, height: int) -> Patch:
+        """Take the pixels that are more than half opaque."""
         return Patch(0, 0, brush.decode_alpha(self.rle, width, height) > 127)
 
 
-def read_label_studio(path: Path) -> Export | None:
+def read_tasks(path: Path) -> Export:
+    """Read each task's ground truth, or else its latest annotation."""
     content = read_json(path)
-    finished: dict[str, list[Json]] = {}
-    skipped = []
+    finished: dict[str, list[JsonObject]] = {}
+    cancelled = []
     for task in content if isinstance(content, list) else [content]:
         if "annotation_id" in task:
-            task = _from_minimal(task)
+            task = _from_json_min(task)
         name = _image_name(task)
         for annotation in task.get("annotations", []):
             if annotation.get("was_cancelled"):
-                skipped.append(name)
+                cancelled.append(name)
             else:
                 finished.setdefault(name, []).append(annotation)
     images = []
     for name, annotations in finished.items():
-        best = max(
-            reversed(annotations), key=lambda a: (bool(a.get("ground_truth")), a.get("updated_at") or "")
-        )
-        images.append(AnnotatedImage(name, path, _regions(best["result"]), submitted=True))
-    return Export("Label Studio JSON", [], images, [name for name in skipped if name not in finished])
+        chosen = max(reversed(annotations), key=_precedence)
+        images.append(AnnotatedImage(name, source=path, drawing=_regions(chosen["result"]), submitted=True))
+    skipped = [name for name in cancelled if name not in finished]
+    return Export(FORMAT, classes=[], images=images, skipped=skipped)
 
 
-def _from_minimal(row: Json) -> Json:
+def _precedence(annotation: JsonObject) -> tuple[bool, str]:
+    return bool(annotation.get("ground_truth")), annotation.get("updated_at") or ""
+
+
+def _from_json_min(row: JsonObject) -> JsonObject:
     """JSON-MIN flattens a task's data and its regions into one object."""
     values = [value for values in row.values() if isinstance(values, list) for value in values]
     result = [{**value, "value": value} for value in values if isinstance(value, dict)]
     return {"data": row, "annotations": [{"result": result, "updated_at": row.get("updated_at")}]}
 
 
-def _image_name(task: Json) -> str:
+def _image_name(task: JsonObject) -> str:
     texts = [value for value in task["data"].values() if isinstance(value, str)]
-    address = task["data"].get("image") or next((text for text in texts if "/" in text), None) or texts[0]
-    url = urlsplit(address)
+    paths = [text for text in texts if "/" in text]
+    url = urlsplit(task["data"].get("image") or (paths or texts)[0])
     if "local-files" in url.path:
         return parse_qs(url.query.replace("+", "%2B"))["d"][0]
     name = unquote(url.path)
     return name if Path(name).suffix else task.get("file_upload") or name
 
 
-def _regions(results: list[Json]) -> Regions | None:
+def _regions(results: list[JsonObject]) -> Regions | None:
     # With a separate <Labels> tag, a region's label is another result with the same id.
     labels = {result["id"]: label for result in results if "id" in result and (label := _label(result))}
     shapes, size = [], None
     for result in results:
-        if result.get("type") != "labels" and (shape := _shape(result)):
-            if not (label := _label(result) or labels.get(result.get("id"))):
-                raise ValueError(f"region {result.get('id')} has no label")
-            shapes.append((label, shape))
-            size = int(result["original_width"]), int(result["original_height"])
+        shape = None if result.get("type") == "labels" else _shape(result)
+        if shape is None:
+            continue
+        label = _label(result) or labels.get(result.get("id"))
+        if not label:
+            raise ValueError(f"region {result.get('id')} has no label")
+        shapes.append((label, shape))
+        size = int(result["original_width"]), int(result["original_height"])
     return Regions(*size, shapes) if size else None
 
 
-def _label(result: Json) -> str | None:
+def _label(result: JsonObject) -> str | None:
     values = result.get("value", {}).items()
     return next((str(names[0]) for key, names in values if key.endswith("labels") and names), None)
 
 
-def _shape(result: Json) -> Shape | None:
-    """None for results without an area, such as choices and key points."""
+def _shape(result: JsonObject) -> Shape | None:
+    """Return None for results without an area, such as choices and key points."""
     value = result.get("value", {})
     if "rle" in value:
         return Brush(bytes(list(value["rle"])))
@@ -87,14 +107,78 @@ def _shape(result: Json) -> Shape | None:
         return Bitmap(value["imageDataURL"].partition(",")[2])
     if "vertices" in value:
         raise ValueError("vector regions are not supported; draw brushes or polygons")
-    if not value.keys() & {"points", "radiusX", "height"}:
+    if value.keys().isdisjoint({"points", "radiusX", "height"}):
         return None
-    per_x, per_y = result["original_width"] / 100, result["original_height"] / 100
+    # Coordinates are percentages of the image's sides.
+    x_unit, y_unit = result["original_width"] / 100, result["original_height"] / 100
     if "points" in value:
-        return Polygon([coordinate for x, y in value["points"] for coordinate in (x * per_x, y * per_y)])
-    x, y = value["x"] * per_x, value["y"] * per_y
+        return Polygon([coordinate for x, y in value["points"] for coordinate in (x * x_unit, y * y_unit)])
+    x, y = value["x"] * x_unit, value["y"] * y_unit
     if "radiusX" in value:
-        shape = Polygon.ellipse(x, y, value["radiusX"] * per_x, value["radiusY"] * per_y)
+        shape = Polygon.ellipse(x, y, value["radiusX"] * x_unit, value["radiusY"] * y_unit)
     else:
-        shape = Polygon.box(x, y, x + value["width"] * per_x, y + value["height"] * per_y)
-    return shape.rotated(value.get("rotation", 0), x, y)
+        shape = Polygon.box(x, y, x + value["width"] * x_unit, y + value["height"] * y_unit)
+    return shape.rotated(value.get("rotation", 0), x=x, y=y)
+
+
+def write_pack(items: Iterable[PackItem], classes: Sequence[str], prefix: Path) -> list[str]:
+    """Write the images, the tasks and the labelling setup, and return the steps to follow."""
+    labels = tool_labels(classes, reserved=r"\$")
+    tasks = []
+    for item in items:
+        item.copy_to(prefix.parent)
+        tasks.append(_task(item, labels))
+    write_text(Path(f"{prefix}_tasks.json"), json.dumps(tasks))
+
+    offered = list(labels.values()) or [("object", palette_colour(1))]
+    if (background := find_background(classes)) is not None:
+        offered.append((classes[background], BLACK))
+    write_text(Path(f"{prefix}_config.xml"), _labelling_setup([*offered, (IGNORE_LABEL, GREY)]))
+    renaming = "" if classes else " Replace the label 'object' with your classes."
+    return [
+        "Start Label Studio: LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true "
+        f"LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={shlex.quote(str(prefix.parent))} label-studio",
+        f"Create a project, and paste {prefix.name}_config.xml as its labelling setup.{renaming}",
+        f"In Settings > Cloud Storage, add {prefix.parent / 'images'} as Local files. Do not sync it.",
+        f"Import {prefix.name}_tasks.json, label and submit the tasks, and export them as JSON.",
+    ]
+
+
+def _task(item: PackItem, labels: dict[int, tuple[str, Colour]]) -> JsonObject:
+    score = item.score if math.isfinite(item.score) else None
+    address = "/data/local-files/?d=" + quote(f"images/{item.file}")
+    task: JsonObject = {"data": {"image": address, "name": item.file, "rank": item.rank, "score": score}}
+    if item.pre_annotation is not None:
+        regions = [
+            _brush_region(f"r{item.rank}c{index}", name, inside)
+            for index, (name, _) in labels.items()
+            if (inside := item.pre_annotation == index).any()
+        ]
+        task["predictions"] = [{"model_version": "semiseg", "score": score, "result": regions}]
+    return task
+
+
+def _brush_region(identifier: str, label: str, inside: np.ndarray) -> JsonObject:
+    height, width = inside.shape
+    return {
+        "id": identifier,
+        "type": "brushlabels",
+        "from_name": "brush",
+        "to_name": "image",
+        "original_width": width,
+        "original_height": height,
+        "image_rotation": 0,
+        "value": {"format": "rle", "rle": brush.encode(inside), "brushlabels": [label]},
+    }
+
+
+def _labelling_setup(labels: Sequence[tuple[str, Colour]]) -> str:
+    view = ElementTree.Element("View")
+    ElementTree.SubElement(view, "Image", name="image", value="$image", zoom="true", zoomControl="true")
+    for tag, name in (("BrushLabels", "brush"), ("PolygonLabels", "polygon")):
+        ElementTree.SubElement(view, "Header", value=name.capitalize(), size="5")
+        tool = ElementTree.SubElement(view, tag, name=name, toName="image")
+        for label, colour in labels:
+            ElementTree.SubElement(tool, "Label", value=label, background=hex_colour(colour))
+    ElementTree.indent(view)
+    return ElementTree.tostring(view, "unicode") + "\n"

@@ -4,26 +4,32 @@ import base64
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from semiseg.io.files import atomic_path, cache_dir, file_digest, read_json
-from semiseg.io.images import image_size
+from semiseg.io.cache import DiskCache
+from semiseg.io.files import JsonObject, file_digest, read_json, write_bytes
+from semiseg.io.images import read_header
 from semiseg.labeling.annotations import AnnotatedImage, Export, Regions
 from semiseg.labeling.shapes import Bitmap, Patch, Shape, checked_points
 
+FORMAT = "Labelme"
+CACHE_GB = 100
+"""Runs read embedded images from the cache, so it must hold all of a dataset's."""
 LINE_WIDTH = 10
 POINT_RADIUS = 5
 
 
 @dataclass(frozen=True)
 class Figure:
+    """A `Shape` of one of Labelme's kinds, given by its points."""
+
     kind: str
     points: list[list[float]]
 
     def rasterise(self, width: int, height: int) -> Patch:
+        """Draw it as Labelme's own converter does."""
         points = checked_points(self.points)
         canvas = Image.new("1", (width, height))
         pen = ImageDraw.Draw(canvas)
@@ -43,7 +49,8 @@ class Figure:
         return Patch(box[0], box[1], np.asarray(canvas.crop(box)))
 
 
-def read_labelme(path: Path) -> Export:
+def read_shapes(path: Path) -> Export:
+    """Read one image's file."""
     content = read_json(path)
     name = content["imagePath"].replace("\\", "/")
     # A pair that was renamed or moved still holds the old path.
@@ -51,26 +58,30 @@ def read_labelme(path: Path) -> Export:
         name = beside.name
     height, width = content.get("imageHeight"), content.get("imageWidth")
     if not (height and width):
-        height, width = image_size(path.parent / name)
+        height, width = read_header(path.parent / name).size
     shapes = [(str(shape["label"]), _shape(shape)) for shape in content["shapes"]]
-    image = AnnotatedImage(name, path, Regions(int(width), int(height), shapes), submitted=True)
-    return Export("Labelme", [], [image])
+    regions = Regions(int(width), int(height), shapes)
+    image = AnnotatedImage(name, source=path, drawing=regions, submitted=True)
+    return Export(FORMAT, classes=[], images=[image])
 
 
 def embedded_image(path: Path) -> Path | None:
-    """The copy of the image that Labelme keeps inside its file by default, written to the cache."""
+    """Write the copy of the image that Labelme keeps inside its file to the cache, and return its path."""
     if not (data := read_json(path).get("imageData")):
         return None
     content = base64.b64decode(data)
     suffix = ".png" if content.startswith(b"\x89PNG") else ".jpg"
-    image = cache_dir("labelme") / file_digest(path) / f"{path.stem}{suffix}"
+    cache, key = DiskCache("labelme", gigabytes=CACHE_GB), file_digest(path)
+    if cache.get(key) is None:
+        with cache.put(key, size=len(content)) as folder:
+            folder.mkdir()
+    image = cache.folder / key / f"{path.stem}{suffix}"
     if not image.exists():
-        with atomic_path(image) as partial:
-            partial.write_bytes(content)
+        write_bytes(image, content)
     return image
 
 
-def _shape(shape: dict[str, Any]) -> Shape:
+def _shape(shape: JsonObject) -> Shape:
     if shape.get("shape_type") == "mask":
         left, top = checked_points(shape["points"]).min(0)
         return Bitmap(shape["mask"], int(left), int(top))

@@ -1,4 +1,4 @@
-"""A pack's note of what it sent out, by which an import knows the images and its own suggestions."""
+"""A pack's record of what it sent out, by which an import knows the images and their pre-annotations."""
 
 import hashlib
 import os
@@ -18,6 +18,8 @@ MANIFEST_NAME = "semiseg_pack.json"
 
 @dataclass
 class PackedImage:
+    """One image that went out."""
+
     file: str
     """Its name in the pack."""
     path: str
@@ -26,20 +28,20 @@ class PackedImage:
     suggestions: list[str] = field(default_factory=list)
     """The `mask_digest` of each pre-annotation sent with it."""
 
-    @property
-    def stem(self) -> str:
-        return os.path.splitext(self.file)[0]
-
 
 @dataclass
 class Manifest:
+    """`semiseg_pack.json`."""
+
     classes: list[str] = field(default_factory=list)
     queries: list[str] = field(default_factory=list)
+    """A hash of each query's paths, in the order of the queries' numbers."""
     images: dict[str, PackedImage] = field(default_factory=dict)
     """By folded stem, which is all that a mask's name keeps."""
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read a pack's manifest, which is empty if nothing was packed yet."""
         if not (path := folder / MANIFEST_NAME).is_file():
             return cls()
         try:
@@ -49,11 +51,19 @@ class Manifest:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Restore or remove it.") from error
 
+    @classmethod
+    def find_all(cls, *folders: Path) -> list[Self]:
+        """Read the manifests in these folders, and up to two levels below them."""
+        patterns = [depth + MANIFEST_NAME for depth in ("", "*/", "*/*/")]
+        files = {file.resolve() for top in folders for pattern in patterns for file in top.glob(pattern)}
+        return [cls.load(file.parent) for file in sorted(files)]
+
     def save(self, folder: Path) -> None:
+        """Write it into the pack."""
         write_json(folder / MANIFEST_NAME, asdict(self))
 
     def add(self, path: str, digest: str, suffix: str) -> PackedImage:
-        """The image's entry, under its own name unless another image has taken that."""
+        """Return the image's entry, under its own name unless another image has taken that."""
         for stem in (os.path.splitext(path)[0], path, f"{path}.{digest}"):
             packed = self.images.setdefault(fold(stem), PackedImage(stem + suffix, path, digest))
             if (packed.path, packed.digest) == (path, digest):
@@ -61,12 +71,13 @@ class Manifest:
         return packed
 
     def find(self, name: str, is_mask: bool) -> PackedImage | None:
+        """Return the image that went out under this name, or whose mask has it."""
         packed = self.images.get(fold(os.path.splitext(name)[0]))
         return packed if packed and (is_mask or fold(packed.file) == fold(name)) else None
 
 
 def mask_digest(mask: np.ndarray, classes: Sequence[str]) -> str:
-    """Of what is painted, whatever the order of the classes. Tools keep no background or ignored regions."""
+    """Hash what is painted, whatever the classes' order. Tools keep no background or ignored regions."""
     digest = hashlib.sha256()
     present = np.flatnonzero(np.bincount(mask.ravel(), minlength=len(classes))[: len(classes)])
     for key, index in sorted((class_key(classes[index]), index) for index in present.tolist()):

@@ -1,184 +1,112 @@
-"""Masks kept as pictures: CVAT's Segmentation mask 1.1, and the plain folder of a pack."""
+"""A plain folder of masks, for any paint program."""
 
-import functools
-import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
-from PIL import Image
 
 from semiseg import IGNORE
-from semiseg.datasets.names import split_in
+from semiseg.datasets.classes import CLASS_FILES, ClassTable, find_class_table, read_class_table
+from semiseg.datasets.mask_values import infer_decoder
+from semiseg.datasets.masks import MaskDecoder, MaskStatistics
+from semiseg.datasets.palettes import has_semiseg_palette
+from semiseg.datasets.problems import Problems
+from semiseg.datasets.source import MaskSettings
 from semiseg.errors import UserError
-from semiseg.io import images
-from semiseg.io.files import file_digest
-from semiseg.labeling.annotations import UNPAINTED, AnnotatedImage, Export, reading
+from semiseg.io.files import read_lines, write_text
+from semiseg.io.folders import find_images
+from semiseg.io.pictures import write_mask
+from semiseg.labeling.annotations import AnnotatedImage, Export
+from semiseg.labeling.mask_files import Legend, mask_drawings, measure_masks
+from semiseg.labeling.pack_items import PackItem, hex_colour, palette_colour
 
-Colour = tuple[int, ...]
-BLACK = (0, 0, 0)
-WHITE = (255, 255, 255)
-VOC_BORDER = (224, 224, 192)
-STRAY_SHARE = 1e-4
-log = logging.getLogger(__name__)
+FORMAT = "mask folder"
 
 
-@dataclass(frozen=True)
-class MaskFile:
-    """A picture in the legend's colours, or of positions in the legend."""
+def read_mask_folder(
+    folder: Path, known: Sequence[str], settings: MaskSettings, problems: Problems
+) -> Export:
+    """Read masks that are named after their images, as `--data.root` would read them.
 
-    path: Path = field(repr=False, compare=False)
-    digest: str
-    legend: Sequence[tuple[str | None, Colour]]
-    """A label of None stands for unpainted."""
-    white: Literal["undeclared", "ignore", "class"] = "undeclared"
-    """What 255 is, unless the legend says."""
+    Args:
+        folder: The masks' folder, or the one that holds `masks`.
+        known: The project's classes, which serve if the folder names none.
+        settings: What the user said about the masks' values.
+        problems: Gets what the masks do not settle.
+    """
+    masks_folder = folder / "masks" if (folder / "masks").is_dir() else folder
+    top = folder.parent if folder.name == "masks" else folder
+    names = find_images(masks_folder)
+    if masks_folder.name != "masks":
+        names = [name for name in names if name.lower().endswith(".png")]
+    if not names:
+        return Export(FORMAT, classes=[], images=[])
 
-    def is_blank(self) -> bool:
-        labels = {label: 0 for label, _ in self.legend if label}
-        with Image.open(self.path) as picture:
-            return picture.getcolors(1) is not None and bool((self.paint(labels) == UNPAINTED).all())
+    # A pack always has a classes.txt, so a labelmap.txt beside it was put there on purpose.
+    class_files = [name for name in CLASS_FILES if (top / name).is_file() and read_lines(top / name)]
+    if "labelmap.txt" in class_files:
+        class_files = ["labelmap.txt"]
+    table = find_class_table(settings.classes, top, class_files, known=known)
+    if not table.names:
+        table = ClassTable(list(known), origin="the run")
+    if not table.names:
+        raise UserError(f"No classes are known yet. Name them in {top / 'classes.txt'}, one a line from 0.")
 
-    def paint(self, indices: Mapping[str, int]) -> np.ndarray:
-        meanings = [UNPAINTED if label is None else indices[label] for label, _ in self.legend]
-        by_colour: dict[Colour, int] = {VOC_BORDER: IGNORE}
-        if self.white != "undeclared":
-            by_colour[WHITE] = meanings[1] if self.white == "class" else IGNORE
-        by_colour |= {colour: meaning for (_, colour), meaning in zip(self.legend, meanings, strict=True)}
-
-        codes, found = _read_codes(self.path)
-        table = {code: by_colour[colour] for code, (colour, _, _) in found.items() if colour in by_colour}
-        positions = {code: position for code, (_, position, _) in found.items() if position is not None}
-        colours = {colour for colour, _, _ in found.values()}
-        if len(positions) == len(found) and not (len(table) == len(colours) == len(found)):
-            # These are indices, and a palette's spare entries are black whatever they stand for.
-            table = {code: meaning for code, meaning in table.items() if found[code][0] != BLACK}
-            by_position = {IGNORE: IGNORE} if self.white == "ignore" else {}
-            by_position |= enumerate(meanings)
-            table |= {code: by_position[p] for code, p in positions.items() if p in by_position}
-        if strays := sorted((found[code] for code in found.keys() - table), key=lambda stray: -stray[2]):
-            listed = ", ".join(f"{c if p is None else p} on {count} pixels" for c, p, count in strays[:5])
-            if sum(count for _, _, count in strays) >= STRAY_SHARE * codes.size:
-                raise UserError(
-                    f"{self.path} has values that belong to no class: {listed}. "
-                    "Repaint them, or declare them in labelmap.txt as name:R,G,B::, "
-                    "with the name __ignore__ to leave them unlabelled."
-                )
-            _warn_once(f"{self.path}: undeclared values count as unlabelled: {listed}.")
-        mask = np.full(codes.shape, IGNORE, np.uint8)
-        for code, meaning in table.items():
-            mask[codes == code] = meaning
-        return mask
-
-
-def palette_colour(index: int) -> Colour:
-    return tuple(images.PALETTE[index].tolist())
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    log.warning(message)
-
-
-def _read_codes(path: Path) -> tuple[np.ndarray, dict[int, tuple[Colour, int | None, int]]]:
-    """A number for each pixel, and for each number its colour, the index it could be, and its count."""
-    pixels, palette = images.read_stored(path)
-    in_colour = pixels.shape[2] >= 3
-    codes: np.ndarray = pixels[..., 0].astype(np.uint32 if in_colour else np.uint16)
-    if in_colour:
-        codes = codes << 16 | pixels[..., 1].astype(np.uint32) << 8 | pixels[..., 2]
-    found: dict[int, tuple[Colour, int | None, int]] = {}
-    # Masks are long runs, so counting runs is much faster than sorting pixels.
-    flat = codes.ravel()
-    starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
-    distinct, run_codes = np.unique(flat[starts], return_inverse=True)
-    counts = np.bincount(run_codes, np.diff(starts, append=flat.size)).astype(int)
-    for code, count in zip(distinct.tolist(), counts.tolist(), strict=True):
-        if in_colour:
-            colour = tuple((code & 0xFFFFFF).to_bytes(3))
-            found[code] = colour, colour[0] if len(set(colour)) == 1 else None, count
-        else:
-            found[code] = (code,) * 3 if palette is None else tuple(palette[code].tolist()), code, count
-    return codes, found
-
-
-def read_lines(path: Path) -> list[str]:
-    with reading(path):
-        return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-
-
-def _read_labelmap(path: Path) -> list[tuple[str, Colour]]:
-    legend: dict[Colour, str] = {}
-    for line in read_lines(path):
-        if line.startswith("#"):
-            continue
-        name, text = line.rsplit(":", 3)[:2] if ":" in line else (line, "")
-        colour = tuple(int(part) for part in text.split(",") if part.strip())
-        if len(colour) != 3:
-            raise ValueError(f"the line {line!r} is not of the form name:R,G,B::")
-        if colour in legend:
-            raise ValueError(f"{legend[colour]!r} and {name!r} share the colour {colour}")
-        legend[colour] = name.strip()
-    return [(name, colour) for colour, name in legend.items()]
-
-
-def _mask_files(folder: Path, legend: Sequence[tuple[str | None, Colour]]) -> dict[str, MaskFile]:
-    return {
-        name: MaskFile(folder / name, file_digest(folder / name), legend)
-        for name in images.find_images(folder)
-    }
-
-
-def read_cvat_masks(labelmap: Path) -> Export:
-    declared = _read_labelmap(labelmap)
-    # CVAT adds this label by itself, and gives it to every pixel that nobody painted.
-    legend = [(None if name == "background" else name, colour) for name, colour in declared]
-    if all(label and colour != BLACK for label, colour in legend):
-        legend.append((None, BLACK))
-    splits = {
-        line.replace("\\", "/"): split
-        for listing in sorted(labelmap.parent.glob("ImageSets/Segmentation/*"))
-        if (split := split_in(listing.stem)) and not listing.name.startswith(".")
-        for line in read_lines(listing)
-    }
-    annotated = [
-        AnnotatedImage(name, mask.path, mask, split=splits.get(name.rpartition(".")[0]))
-        for name, mask in _mask_files(labelmap.parent / "SegmentationClass", legend).items()
-    ]
-    return Export("CVAT segmentation masks", [label for label, _ in legend if label], annotated)
-
-
-def read_mask_folder(folder: Path, classes: Sequence[str]) -> Export:
-    """Masks named after their images, in `folder/masks` or `folder`. `classes` serves if it names none."""
-    masks = folder / "masks" if (folder / "masks").is_dir() else folder
-    beside = folder.parent if folder.name == "masks" else folder
-    if (beside / "labelmap.txt").is_file():
-        with reading(beside / "labelmap.txt"):
-            legend = _read_labelmap(beside / "labelmap.txt")
-    else:
-        names = read_lines(beside / "classes.txt") if (beside / "classes.txt").is_file() else []
-        legend = [(name, palette_colour(index)) for index, name in enumerate(names or classes)]
-    files = {name: replace(mask, white="ignore") for name, mask in _mask_files(masks, legend).items()}
-    if masks.name != "masks":
-        files = {name: mask for name, mask in files.items() if name.lower().endswith(".png")}
-    if files and not legend:
-        raise UserError(
-            f"No classes are known yet. Name them in {beside / 'classes.txt'}, one a line from 0."
-        )
-
-    greys = {}
-    for name, mask in files.items():
-        found = _read_codes(mask.path)[1].values()
-        if all(colour == (position,) * 3 for colour, position, _ in found):
-            greys[name] = {position for _, position, _ in found}
-    if set().union(*greys.values()) - {0} == {IGNORE} and WHITE not in dict(legend).values():
-        if len(legend) != 2:
-            raise UserError(
-                f"The masks in {masks} hold only 0 and 255, but there are {len(legend)} classes. "
-                f"Say which they are in {beside / 'labelmap.txt'}, with lines such as name:255,255,255::"
+    # Pre-annotations lie among masks that people made in their own way, so each kind is read apart.
+    by_kind: dict[str, dict[str, MaskStatistics]] = defaultdict(dict)
+    for name, mask in measure_masks(masks_folder, names).items():
+        by_kind[_kind_of(mask)][name] = mask
+    export = Export(FORMAT, classes=[], images=[])
+    for kind, masks in sorted(by_kind.items()):
+        decoder = MaskDecoder.of_indices(table.names)
+        if kind != "semiseg's palette":
+            decoder = infer_decoder(
+                list(masks.values()),
+                table,
+                problems,
+                mask_values=settings.parsed_mask_values(),
+                ignore_values=settings.parsed_ignore_values(),
             )
-        files |= {name: replace(files[name], white="class") for name in greys}
-    annotated = [AnnotatedImage(name, mask.path, mask) for name, mask in files.items()]
-    return Export("mask folder", [name for name, _ in legend], annotated)
+        legend: Legend = [(name, palette_colour(index)) for index, name in enumerate(decoder.names)]
+        export.classes += decoder.names
+        for name, drawing in mask_drawings(masks_folder, masks, decoder, legend).items():
+            export.images.append(AnnotatedImage(name, source=drawing.path, drawing=drawing))
+    return export
+
+
+def _kind_of(mask: MaskStatistics) -> str:
+    if has_semiseg_palette(mask):
+        return "semiseg's palette"
+    return "colour" if min(mask.histogram(by_colour=True)) < 0 else "grey"
+
+
+def write_pack(items: Iterable[PackItem], classes: Sequence[str], prefix: Path) -> list[str]:
+    """Write `images`, `masks` and `classes.txt` beside `prefix`, and return the steps to follow."""
+    folder = prefix.parent
+    class_file = folder / "classes.txt"
+    # The masks of earlier packs depend on the order of this list, so it is only added to.
+    listed = read_class_table(class_file, known=classes).names if class_file.is_file() else []
+    added = [name for name in classes if name not in listed]
+    listed += added
+    if added or not class_file.is_file():
+        write_text(class_file, "".join(f"{name}\n" for name in listed))
+    positions = np.full(256, IGNORE, np.uint8)
+    positions[: len(classes)] = [listed.index(name) for name in classes]
+
+    (folder / "masks").mkdir(exist_ok=True)
+    for item in items:
+        item.copy_to(folder)
+        path = folder / "masks" / f"{item.stem}.png"
+        if item.pre_annotation is not None and not path.exists():
+            write_mask(path, positions[item.pre_annotation])
+
+    painting = "Paint class numbers, and name them in classes.txt, one a line from 0 (usually background)."
+    if listed:
+        legend = [f"{index} {name} {hex_colour(palette_colour(index))}" for index, name in enumerate(listed)]
+        painting = f"Paint class numbers or their colours: {', '.join(legend)}."
+    return [
+        f"Label the files in images/, in the order of {prefix.name}.csv.",
+        "For each, correct or create the PNG of the same name in masks/.",
+        painting,
+    ]

@@ -3,9 +3,9 @@
 import base64
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image
@@ -15,6 +15,8 @@ MAX_COORDINATE = 1e6
 
 
 class Patch(NamedTuple):
+    """The pixels of a shape: a boolean array, and its corner in the image."""
+
     left: int
     top: int
     inside: np.ndarray
@@ -22,22 +24,28 @@ class Patch(NamedTuple):
     def paint(self, canvas: np.ndarray, value: int) -> None:
         """Set the pixels of `canvas` that the patch covers; it may hang over any edge."""
         inside = self.inside[max(-self.top, 0) :, max(-self.left, 0) :]
-        window = canvas[max(self.top, 0) :, max(self.left, 0) :][: inside.shape[0], : inside.shape[1]]
-        window[inside[: window.shape[0], : window.shape[1]]] = value
+        window = canvas[max(self.top, 0) :, max(self.left, 0) :]
+        rows, columns = np.minimum(inside.shape, window.shape)
+        window[:rows, :columns][inside[:rows, :columns]] = value
 
 
 class Shape(Protocol):
-    def rasterise(self, width: int, height: int) -> Patch: ...
+    """A region of an image."""
+
+    def rasterise(self, width: int, height: int) -> Patch:
+        """Return its pixels in an image of this size."""
 
 
-def checked_points(coordinates: Sequence[Any]) -> np.ndarray:
+def checked_points(coordinates: Sequence[float] | Sequence[Sequence[float]]) -> np.ndarray:
+    """Return coordinates as [n, 2], and refuse those that lie absurdly far out."""
     points = np.array(coordinates, float).reshape(-1, 2)
     if not (np.abs(points) < MAX_COORDINATE).all():
         raise ValueError(f"a shape has the coordinate {np.abs(points).max()}")
     return points
 
 
-def decode_coco(rle: dict[str, Any]) -> np.ndarray:
+def decode_coco(rle: Mapping[str, object]) -> np.ndarray:
+    """Expand pycocotools' run lengths to a boolean array."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools under NumPy 2
         return coco_mask.decode(rle).astype(bool)
@@ -45,26 +53,29 @@ def decode_coco(rle: dict[str, Any]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Polygon:
-    """Filled by pycocotools, as CVAT and every reader of COCO files do."""
+    """A `Shape` that pycocotools fills, as CVAT and every reader of COCO files do."""
 
     coordinates: list[float]
 
     @classmethod
     def box(cls, left: float, top: float, right: float, bottom: float) -> "Polygon":
+        """Make an upright rectangle."""
         return cls([left, top, right, top, right, bottom, left, bottom])
 
     @classmethod
     def ellipse(cls, x: float, y: float, radius_x: float, radius_y: float) -> "Polygon":
+        """Make an upright ellipse about (x, y)."""
         angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)
         return cls(np.c_[x + radius_x * np.cos(angles), y + radius_y * np.sin(angles)].ravel().tolist())
 
     def rotated(self, degrees: float, x: float, y: float) -> "Polygon":
-        """Turned clockwise about (x, y)."""
+        """Turn it clockwise about (x, y)."""
         cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
         points = (checked_points(self.coordinates) - (x, y)) @ [[cos, sin], [-sin, cos]] + (x, y)
         return Polygon(points.ravel().tolist())
 
     def rasterise(self, width: int, height: int) -> Patch:
+        """Fill it within its bounding box."""
         points = checked_points(self.coordinates)
         if len(points) < 3:
             return Patch(0, 0, np.zeros((0, 0), bool))
@@ -76,13 +87,14 @@ class Polygon:
 
 @dataclass(frozen=True)
 class Bitmap:
-    """A base64 PNG whose opaque pixels, or else its non-black ones, are inside."""
+    """A `Shape` given as a base64 PNG, whose opaque pixels, or else its non-black ones, are inside."""
 
     png: str
     left: int = 0
     top: int = 0
 
     def rasterise(self, width: int, height: int) -> Patch:
+        """Decode the PNG."""
         with Image.open(io.BytesIO(base64.b64decode(self.png))) as image:
             if "A" in image.getbands():
                 return Patch(self.left, self.top, np.asarray(image.getchannel("A")) > 127)

@@ -32,36 +32,50 @@ class Contrast:
 def class_aware_contrast(
     first: Tensor, second: Tensor, targets: PseudoLabels, gate: float, temperature: float
 ) -> Tensor:
-    """The CCSSL loss of n samples, in two views of unit embeddings [n, D], with `targets` of shape [n].
+    """Return the CCSSL loss of n samples, in two views of unit embeddings [n, D], with `targets` [n].
 
-    A sample's other view is a positive of weight 1. Both views of another sample of its class are
-    positives weighted by the product of the confidences. Invalid samples take no part.
+    For an anchor a of sample i, another embedding b of sample j, confidences q and temperature t:
+
+        w_ab = 1        if i = j
+               q_i q_j  if i and j have the same label, and both confidences reach `gate`
+               0        otherwise
+        L = mean over a of (logsumexp_b(z_a . z_b / t) - sum_b w_ab (z_a . z_b / t) / sum_b w_ab)
+
+    Invalid samples take no part.
     """
     labels, confidence, valid = targets
     with torch.autocast(first.device.type, enabled=False):
-        views, other_views = torch.cat([first, second]), torch.cat([second, first])
-        both_valid = valid.repeat(2)
-        excluded = torch.eye(len(views), dtype=torch.bool, device=views.device) | ~both_valid
-        spread = (views @ views.T / temperature).masked_fill(excluded, -1e4).logsumexp(1)
+        anchors = torch.cat([first, second])  # [2n, D]
+        other_views = torch.cat([second, first])
+        is_valid = valid.repeat(2)
+        is_self = torch.eye(len(anchors), dtype=torch.bool, device=anchors.device)
+        similarities = anchors @ anchors.T / temperature  # [2n, 2n]
+        log_partition = similarities.masked_fill(is_self | ~is_valid, -1e4).logsumexp(1)
 
-        trust = (confidence * (valid & (confidence >= gate))).to(first.dtype)
-        pair_weights = (trust[:, None] * trust * (labels[:, None] == labels)).fill_diagonal_(0)
-        positives = other_views + (pair_weights @ (first + second)).repeat(2, 1)
-        pull = (views * positives).sum(1) / (temperature * (1 + 2 * pair_weights.sum(1)).repeat(2))
-        return ((spread - pull) * both_valid).sum() / both_valid.sum().clamp(min=1)
+        passes_gate = valid & (confidence >= gate)
+        gated_confidence = (confidence * passes_gate).to(first.dtype)
+        same_label = labels[:, None] == labels
+        pair_weights = (gated_confidence[:, None] * gated_confidence * same_label).fill_diagonal_(0)  # [n, n]
+        # Both views of another sample have the same weight, so they are summed first.
+        weighted_positives = other_views + (pair_weights @ (first + second)).repeat(2, 1)
+        total_weights = (1 + 2 * pair_weights.sum(1)).repeat(2)
+        positive_similarity = (anchors * weighted_positives).sum(1) / (temperature * total_weights)
+        return ((log_partition - positive_similarity) * is_valid).sum() / is_valid.sum().clamp(min=1)
 
 
 def balanced_cells(labels: Tensor, valid: Tensor, count: int) -> Tensor:
-    """Indices of `count` random cells, in equal quotas per class, with unused quota passed on.
+    """Draw the indices of `count` cells, in equal quotas per class, with unused quota passed on.
 
     Invalid cells come last, and fill up the count so that shapes do not depend on the data.
     """
-    shuffle = torch.randperm(len(labels), device=labels.device)
+    cells = len(labels)
+    shuffle = torch.randperm(cells, device=labels.device)
     classes, order = labels.int().masked_fill(~valid, IGNORE)[shuffle].sort(stable=True)
-    turn = torch.arange(len(labels), device=labels.device) - torch.searchsorted(classes, classes)
-    # Each class takes its turn in random order; `order` breaks ties between classes.
-    priority = (turn + len(labels) * (classes == IGNORE)) * len(labels) + order
-    return shuffle[order[priority.topk(min(count, len(labels)), largest=False).indices]]
+    rank_in_class = torch.arange(cells, device=labels.device) - torch.searchsorted(classes, classes)
+    turn = rank_in_class + cells * (classes == IGNORE)
+    priority = turn * cells + order  # The random `order` breaks ties between classes.
+    drawn = priority.topk(min(count, cells), largest=False).indices
+    return shuffle[order[drawn]]
 
 
 class ContrastiveHead(nn.Module):
@@ -73,11 +87,13 @@ class ContrastiveHead(nn.Module):
         self.project = nn.Sequential(nn.Linear(inputs, inputs), nn.ReLU(), nn.Linear(inputs, settings.width))
 
     def forward(self, features: Tensor, targets: PseudoLabels) -> Tensor:
-        """`features` is [2B, D, h, w], one view after the other; `targets` is [B, H, W]."""
+        """Return the term for features [2B, D, h, w], one view after the other, and targets [B, H, W]."""
         labels, confidence, valid = (field.flatten() for field in targets.resized(features.shape[-2:]))
         drawn = balanced_cells(labels, valid, self.settings.cells)
         cells = features.permute(0, 2, 3, 1).reshape(2, len(labels), -1).index_select(1, drawn)
         first, second = F.normalize(self.project(cells).float(), dim=-1)
         sampled = PseudoLabels(labels[drawn], confidence[drawn], valid[drawn])
-        loss = class_aware_contrast(first, second, sampled, self.settings.gate, self.settings.temperature)
+        loss = class_aware_contrast(
+            first, second, sampled, gate=self.settings.gate, temperature=self.settings.temperature
+        )
         return self.settings.weight * loss

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from semiseg import IGNORE
-from semiseg.losses.upsampling import upsampled_cross_entropy, upsampled_probability
+from semiseg.networks.upsampling import upsampled_cross_entropy, upsampled_probability
 from semiseg.pseudo_labels import resize_nearest
-from semiseg.runtime.distributed import averaged
+from semiseg.runtime.distributed import mean_over_ranks
 
 RAREST_SHARE = 1e-3
+"""A rarer class is weighted as if it had this share of the pixels."""
 
 
 @dataclass(frozen=True)
@@ -32,48 +33,64 @@ class LabeledLoss:
     ohem_keep: int = 200_000
 
 
-class LabeledCriterion(nn.Module):
-    """Takes logits [B, C, h, w] and masks [B, H, W]. It is 0 when no pixel has a label."""
+def class_shares(class_pixels: Sequence[int]) -> Tensor:
+    """Return each class's share of the labelled pixels, [C]."""
+    pixels = torch.tensor(class_pixels, dtype=torch.float32)
+    return pixels / pixels.sum().clamp(min=1)
 
-    class_weights: Tensor
+
+class LabeledCriterion(nn.Module):
+    """The loss of logits [B, C, h, w] against masks [B, H, W]. It is 0 when no pixel has a label.
+
+        L = sum over pixels of w * CE / sum over pixels of w + dice * Dice loss
+
+    A pixel's weight w is its class's share to the power of -`balance`, or 0 if OHEM drops it. The
+    divisor covers all ranks.
+    """
+
+    class_weights: Tensor  # [256], 0 for IGNORE
 
     def __init__(self, settings: LabeledLoss, class_pixels: Sequence[int]) -> None:
         super().__init__()
         self.settings = settings
-        pixels = torch.tensor(class_pixels, dtype=torch.float32)
-        shares = pixels / pixels.sum().clamp(min=1)
-        raw = shares.clamp(min=RAREST_SHARE) ** -settings.balance
+        shares = class_shares(class_pixels)
+        unscaled = shares.clamp(min=RAREST_SHARE) ** -settings.balance
         weights = torch.zeros(IGNORE + 1)
-        weights[: len(pixels)] = raw / (raw * shares).sum()  # so that the mean pixel weighs 1
+        weights[: len(shares)] = unscaled / (unscaled * shares).sum()  # The mean pixel weighs 1.
         self.register_buffer("class_weights", weights, persistent=False)
 
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
-        weights = self.class_weights[mask.int()]
-        if self.settings.ohem_threshold is not None:
-            weights = weights * hard_pixels(
-                logits, mask, self.settings.ohem_threshold, self.settings.ohem_keep
-            )
-        total = upsampled_cross_entropy(logits, mask[:, None], weights[:, None])
-        loss = total / averaged(weights.sum()).clamp(min=1e-3)
-        return loss + self.settings.dice * dice_loss(logits, mask) if self.settings.dice else loss
+        """Return the loss, with the logits upsampled to the masks."""
+        settings, weights = self.settings, self.class_weights[mask.int()]
+        if settings.ohem_threshold is not None:
+            is_hard = hard_pixels(logits, mask, threshold=settings.ohem_threshold, keep=settings.ohem_keep)
+            weights = weights * is_hard
+        total = upsampled_cross_entropy(logits, labels=mask[:, None], weights=weights[:, None])
+        loss = total / mean_over_ranks(weights.sum()).clamp(min=1e-3)
+        if settings.dice:
+            loss = loss + settings.dice * dice_loss(logits, mask)
+        return loss
 
 
 def hard_pixels(logits: Tensor, mask: Tensor, threshold: float, keep: int) -> Tensor:
-    """Online hard example mining: the pixels at or under the threshold, and at least the `keep` hardest."""
+    """Mine hard examples (OHEM): the pixels at or under the threshold, and at least the `keep` hardest."""
     probability = upsampled_probability(logits, mask).masked_fill_(mask == IGNORE, 1)
-    hardest = probability.flatten().topk(max(1, min(keep, mask.numel())), largest=False, sorted=False).values
+    count = max(1, min(keep, mask.numel()))
+    hardest = probability.flatten().topk(count, largest=False, sorted=False).values
     return probability <= hardest.max().clamp(min=threshold)
 
 
 def dice_loss(logits: Tensor, mask: Tensor) -> Tensor:
-    """One minus soft Dice, over the device's batch at the logits' resolution, for the classes present."""
+    """Return the soft Dice loss of logits [B, C, h, w] and masks [B, H, W], at the logits' resolution.
+
+    L = mean over the classes present of 1 - 2 sum(p * y) / (sum(p) + sum(y)), with sums over the batch
+    """
     labels = resize_nearest(mask, logits.shape[-2:])[:, None]
-    truth = labels == torch.arange(logits.shape[1], device=mask.device)[:, None, None]
+    one_hot = labels == torch.arange(logits.shape[1], device=mask.device)[:, None, None]
     probabilities = logits.float().softmax(1) * (labels != IGNORE)
-    overlap, predicted, actual = (
-        maps.sum((0, 2, 3)) for maps in (probabilities * truth, probabilities, truth)
-    )
-    present = actual > 0
-    return ((1 - 2 * overlap / (predicted + actual).clamp(min=1)) * present).sum() / present.sum().clamp(
-        min=1
-    )
+    cells = (0, 2, 3)
+    overlap = (probabilities * one_hot).sum(cells)
+    predicted, actual = probabilities.sum(cells), one_hot.sum(cells)
+    is_present = actual > 0
+    per_class = 1 - 2 * overlap / (predicted + actual).clamp(min=1)
+    return (per_class * is_present).sum() / is_present.sum().clamp(min=1)

@@ -1,11 +1,9 @@
-"""The contract between methods and networks."""
+"""The base class of all networks."""
 
-import inspect
-import logging
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Self, cast
 
 import timm
 import torch
@@ -13,34 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from semiseg.errors import UserError
-from semiseg.io.disk_cache import DiskCache, digest, weights_digest
-
-logging.getLogger("timm").setLevel(logging.ERROR)
-
-
-class Encoding(NamedTuple):
-    maps: list[Tensor]  # each [B, D, h, w], from shallow to deep
-    image: Tensor  # the normalised input, for decoders that look at it again
-    token: Tensor | None = None  # [B, D], the class token if there is one
-
-    def first(self, count: int) -> "Encoding":
-        return Encoding([level[:count] for level in self.maps], self.image[:count])
-
-    @staticmethod
-    def join(parts: Sequence["Encoding"]) -> "Encoding":
-        if len(parts) == 1:
-            return parts[0]
-        tokens = [part.token for part in parts if part.token is not None]
-        return Encoding(
-            [torch.cat(level) for level in zip(*(part.maps for part in parts), strict=True)],
-            torch.cat([part.image for part in parts]),
-            torch.cat(tokens) if tokens else None,
-        )
-
-
-class Output(NamedTuple):
-    features: Tensor  # [B, D, h, w], the classifier's input
-    logits: Tensor  # [B, C, h, w]; the cells cover the image exactly, whatever its size
+from semiseg.io.files import JsonObject
+from semiseg.io.parsing import class_path, init_args
+from semiseg.networks.encoding import EncodedImages, Encoding, Images, Output
+from semiseg.networks.feature_cache import FeatureCache
 
 
 class Network(nn.Module):
@@ -61,6 +35,7 @@ class Network(nn.Module):
     """
 
     size_multiple = 32
+    """The sides of the encoder's input are multiples of this."""
     smallest_side = 64
     backbone: nn.Module
     head: nn.Module
@@ -85,20 +60,28 @@ class Network(nn.Module):
             raise UserError(f"encoder={encoder!r} is not a timm model. Use a name such as {similar}.")
         if cache_gb and not frozen:
             raise UserError(f"cache_gb={cache_gb} needs an encoder that does not change. Set frozen=true.")
-        self.encoder, self.weights, self.frozen, self.encoder_lr = encoder, weights, frozen, encoder_lr
-        self.dropout, self.drop_path, self.cache_gb = dropout, drop_path, cache_gb
+        self.encoder = encoder
+        self.weights = weights
+        self.frozen = frozen
+        self.encoder_lr = encoder_lr
+        self.dropout = dropout
+        self.drop_path = drop_path
+        self.cache_gb = cache_gb
 
     def make_layers(self, classes: int, bands: int) -> None:
         """Set `backbone`, `head`, `classifier` and `width`, the number of feature channels."""
         raise NotImplementedError
 
     def feature_maps(self, image: Tensor) -> Encoding:
+        """Run the encoder on normalised images."""
         return Encoding(list(self.backbone(image)), image)
 
     def pixel_features(self, encoding: Encoding) -> Tensor:
+        """Run the head, which gives features [B, width, h, w]."""
         return self.head(encoding)
 
     def build(self, classes: int, bands: int = 3) -> Self:
+        """Make the layers, and load the encoder's weights."""
         if isinstance(self.weights, str) and not Path(self.weights).is_file():
             raise UserError(f"weights={self.weights!r} is not a file. Give a weights file, true or false.")
         self.make_layers(classes, bands)
@@ -106,98 +89,96 @@ class Network(nn.Module):
         pretraining = timm.get_pretrained_cfg(self.encoder)
         for name in ("mean", "std"):
             values = 255 * torch.tensor(getattr(pretraining, name), dtype=torch.float32)
-            values = values if len(values) == bands else values.mean().repeat(bands)
+            if len(values) != bands:
+                values = values.mean().repeat(bands)
             self.register_buffer(name, values.view(1, bands, 1, 1))
         return self.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
 
-    def timm_options(self) -> dict[str, Any]:
-        options: dict[str, Any] = {"drop_path_rate": self.drop_path} if self.drop_path else {}
+    def timm_options(self) -> JsonObject:
+        """Return the arguments for timm that this network's settings call for."""
+        options: JsonObject = {"drop_path_rate": self.drop_path} if self.drop_path else {}
         if isinstance(self.weights, str):
             options["pretrained_cfg_overlay"] = {"file": self.weights, "custom_load": False}
         return options
 
-    def create_encoder(self, bands: int, **options: Any) -> Any:
+    def create_encoder(self, bands: int, **options: object) -> nn.Module:
+        """Make the encoder with `timm.create_model`, which gets the `options` too."""
+        arguments: JsonObject = self.timm_options() | options
         try:
-            return timm.create_model(
-                self.encoder, pretrained=bool(self.weights), in_chans=bands, **self.timm_options(), **options
-            )
-        except Exception as error:  # timm and the hub raise many kinds
+            return timm.create_model(self.encoder, pretrained=bool(self.weights), in_chans=bands, **arguments)
+        except Exception as error:  # timm and the hub raise many kinds.
             raise self.encoder_error(error) from error
 
     def encoder_error(self, error: Exception) -> UserError:
-        source = {True: "downloaded weights", False: "random weights"}.get(self.weights, self.weights)  # type: ignore[arg-type]
+        """Explain why the encoder could not be made."""
+        source = "downloaded weights" if self.weights is True else self.weights or "random weights"
         return UserError(
             f"Could not make {type(self).__name__} on {self.encoder!r} with {source}: "
             f"{type(error).__name__}: {str(error)[:300]}\nCheck that this network takes such an encoder. "
             "Without access to huggingface.co, set `weights` to a local copy of the encoder's weights."
         )
 
-    def settings(self) -> dict[str, Any]:
-        """The constructor's arguments."""
-        classes = [cls for cls in type(self).__mro__ if issubclass(cls, Network)]
-        names = {name for cls in classes for name in inspect.signature(cls.__init__).parameters}
-        return {name: value for name, value in vars(self).items() if name in names}
+    def as_settings(self) -> JsonObject:
+        """Describe the network as a config would."""
+        return {"class_path": class_path(type(self)), "init_args": init_args(self)}
 
     def train(self, mode: bool = True) -> Self:
+        """Set the mode. A frozen encoder stays in evaluation mode."""
         super().train(mode)
-        if self.frozen and "backbone" in self._modules:
+        if self.frozen and hasattr(self, "backbone"):
             self.backbone.eval()
         return self
 
-    def forward(self, images: Tensor) -> Output:
+    def forward(self, images: Images) -> Output:
+        """Encode and decode."""
         return self.decode(self.encode(images))
 
-    def encode(self, images: Tensor) -> Encoding:
+    def encode(self, images: Images) -> Encoding:
         """Encode images [B, bands, H, W] of any size, with values from 0 to 255."""
+        if isinstance(images, EncodedImages):
+            return images.encoding_by(self.backbone, with_dropout=self.training)
         return self.feature_maps(self.normalise(images))
 
     def decode(self, encoding: Encoding) -> Output:
+        """Return the pixel features and their logits."""
         features = self.pixel_features(encoding)
         return Output(features, self.classify(features))
 
     def classify(self, features: Tensor) -> Tensor:
-        noisy = F.dropout2d(features, self.dropout) if self.training and self.dropout else features
-        return self.classifier(noisy)
+        """Return the logits of pixel features, with `dropout` in training."""
+        if self.training and self.dropout:
+            features = F.dropout2d(features, self.dropout)
+        return self.classifier(features)
 
-    def normalise(self, images: Tensor) -> Tensor:
+    def input_size(self, size: Sequence[int]) -> list[int]:
+        """Return the height and width nearest to `size` that the encoder takes."""
         step = self.size_multiple
-        size: list[Any] = [
-            torch.sym_max(self.smallest_side, (side + step // 2) // step * step) for side in images.shape[-2:]
-        ]
+        sides = [torch.sym_max(self.smallest_side, (side + step // 2) // step * step) for side in size]
+        return cast(list[int], sides)  # Symbolic only during an export.
+
+    def normalise(self, images: Tensor, size: list[int] | None = None) -> Tensor:
+        """Standardise images as in pretraining, and resize them to `size`, by default their `input_size`."""
+        size = size or self.input_size(images.shape[-2:])
         images = (images.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
         if torch.compiler.is_exporting() or size != list(images.shape[-2:]):
             images = F.interpolate(images, size, mode="bilinear")
         return images
 
-    def encode_cached(self, images: Tensor) -> Encoding:
-        """As `encode`, for images that will be seen again. With a cache, the maps are float16."""
+    def encode_cached(self, images: Tensor, size: list[int] | None = None) -> Encoding:
+        """Do as `encode`, for images that will be seen again. With a cache, the maps are float16."""
+        normalised = self.normalise(images, size)
         if not self.cache_gb:
-            return self.encode(images)
-        encodings = [self._encode_once(image[None]) for image in images]
-        with torch.autocast(images.device.type, enabled=False):  # bfloat16 autocast cannot join float16
-            return Encoding.join(encodings)
-
-    def _encode_once(self, image: Tensor) -> Encoding:
-        cache, identity = self._cache
-        key = digest(identity, image.permute(0, 2, 3, 1), str(torch.is_autocast_enabled(image.device.type)))
-        stored = cache.get(key)
-        if stored is None:
-            fresh = self.encode(image)
-            stored = {str(depth): level.half().cpu() for depth, level in enumerate(fresh.maps)}
-            stored |= {} if fresh.token is None else {"token": fresh.token.float().cpu()}
-            cache.put(key, stored)
-        stored = {name: tensor.to(image.device) for name, tensor in stored.items()}
-        token = stored.pop("token", None)
-        return Encoding(list(stored.values()), self.normalise(image), token)
+            return self.feature_maps(normalised)
+        return self._feature_cache.encode(images, normalised, encoder=self.feature_maps)
 
     def decode_cached(self, encoding: Encoding) -> Output:
+        """Do as `decode`, for what `encode_cached` gave."""
         return self.decode(encoding._replace(maps=[level.float() for level in encoding.maps]))
 
     @cached_property
-    def _cache(self) -> tuple[DiskCache, str]:
-        extraction = self.feature_maps.__qualname__
-        identity = digest(extraction, self.encoder, str(self.size_multiple), weights_digest(self.backbone))
-        return DiskCache("features", self.cache_gb), identity
+    def _feature_cache(self) -> FeatureCache:
+        extraction = f"{self.feature_maps.__qualname__} of {self.encoder}"
+        return FeatureCache(self.backbone, extraction, gigabytes=self.cache_gb)
 
     def compile_training(self, mode: str | None) -> None:
         """Compile the two halves apart, since methods add noise between them."""
@@ -206,8 +187,9 @@ class Network(nn.Module):
 
 
 def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    """Make a convolution, BatchNorm and ReLU. An even kernel keeps strided cells centred on their pixels."""
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
+        nn.Conv2d(inputs, outputs, kernel, stride=stride, padding=(kernel - 1) // 2, bias=False),
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
     )

@@ -1,9 +1,13 @@
 """DeepLabv2, the CNN of the mutual learning paper."""
 
+from typing import cast
+
 import torch
+from timm.models import FeatureInfo
 from torch import Tensor, nn
 
-from semiseg.networks.base import Encoding, Network
+from semiseg.networks.base import Network
+from semiseg.networks.encoding import Encoding
 
 
 class _AtrousPyramid(nn.Module):
@@ -28,8 +32,10 @@ class DeepLabV2(Network):
     size_multiple = 8
 
     def make_layers(self, classes: int, bands: int) -> None:
+        """Make a dilated ResNet and the atrous pyramid."""
         encoder = self.create_encoder(bands, features_only=True, output_stride=8, out_indices=(-1,))
-        inputs = encoder.feature_info.channels()[-1]
+        inputs = cast(FeatureInfo, encoder.feature_info).channels()[-1]
         self.width = min(256, inputs)
-        self.backbone, self.head = encoder, _AtrousPyramid(inputs, self.width)
+        self.backbone = encoder
+        self.head = _AtrousPyramid(inputs, self.width)
         self.classifier = nn.Conv2d(self.width, classes, 1)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from semiseg.networks.base import Encoding
+from semiseg.networks.encoding import Encoding
 from semiseg.networks.vit import PlainViT
 
 
-class _Residual(nn.Sequential):
+class _ResidualUnit(nn.Sequential):
     def __init__(self, width: int) -> None:
         super().__init__(
             nn.ReLU(),
@@ -32,15 +32,14 @@ class _Head(nn.Module):
             nn.Identity(),
             nn.Conv2d(inputs, inputs, 3, stride=2, padding=1),
         ]
-        self.pyramid = nn.ModuleList(
-            nn.Sequential(
-                nn.Conv2d(inputs, level, 1), resample, nn.Conv2d(level, width, 3, padding=1, bias=False)
-            )
-            for level, resample in zip(widths, resamplers, strict=True)
-        )
-        self.lateral = nn.ModuleList(_Residual(width) for _ in range(3))
+        self.pyramid = nn.ModuleList()
+        for level_width, resample in zip(widths, resamplers, strict=True):
+            project_in = nn.Conv2d(inputs, level_width, 1)
+            project_out = nn.Conv2d(level_width, width, 3, padding=1, bias=False)
+            self.pyramid.append(nn.Sequential(project_in, resample, project_out))
+        self.lateral = nn.ModuleList(_ResidualUnit(width) for _ in range(3))
         self.fuse = nn.ModuleList(
-            nn.Sequential(_Residual(width), nn.Conv2d(width, width, 1)) for _ in range(4)
+            nn.Sequential(_ResidualUnit(width), nn.Conv2d(width, width, 1)) for _ in range(4)
         )
         self.output = nn.Sequential(nn.Conv2d(width, width, 3, padding=1), nn.ReLU(inplace=True))
 
@@ -49,11 +48,11 @@ class _Head(nn.Module):
         path = self.fuse[3](levels[3])
         for depth in (2, 1, 0):
             skip = self.lateral[depth](levels[depth])
-            path = self.fuse[depth](_enlarge(path, skip.shape[-2:]) + skip)
-        return self.output(_enlarge(path, [2 * side for side in path.shape[-2:]]))
+            path = self.fuse[depth](_upsample(path, skip.shape[-2:]) + skip)
+        return self.output(_upsample(path, [2 * side for side in path.shape[-2:]]))
 
 
-def _enlarge(features: Tensor, size: Sequence[int]) -> Tensor:
+def _upsample(features: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(features, size, mode="bilinear", align_corners=True)
 
 
@@ -65,6 +64,7 @@ class DPT(PlainViT):
     """
 
     def make_layers(self, classes: int, bands: int) -> None:
+        """Make the encoder, and a head whose width follows the encoder's."""
         inputs = self.make_backbone(bands)
         self.width = {384: 64, 768: 128, 1024: 256, 1536: 384}.get(inputs, max(16, inputs // 6))
         self.head = _Head(inputs, self.width)

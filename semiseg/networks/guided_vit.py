@@ -4,19 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from semiseg.networks.base import Encoding, Output, conv_block
+from semiseg.networks.base import conv_block
+from semiseg.networks.encoding import Encoding, Output
 from semiseg.networks.light_vit import LightViT
 
 CELLS_PER_TOKEN = 4
 GUIDE_CHANNELS = 8
 DILATIONS = (2, 1)
-
-
-def _halving_block(inputs: int, outputs: int) -> nn.Sequential:
-    # An even kernel keeps each cell centred on the pixels that it stands for.
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 4, 2, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)
-    )
 
 
 class _Head(nn.Module):
@@ -25,20 +19,22 @@ class _Head(nn.Module):
     def __init__(self, inputs: int, bands: int, width: int) -> None:
         super().__init__()
         hidden = 4 * width
-        self.tokens = conv_block(inputs, hidden, 1)
+        self.tokens = conv_block(inputs, hidden, kernel=1)
         self.neighbours = nn.Conv2d(hidden, hidden, 3, padding=1, groups=hidden, padding_mode="replicate")
         self.context_and_gate = nn.Conv2d(hidden, 2 * width, 1)
-        self.detail = nn.Sequential(_halving_block(bands, width // 2), _halving_block(width // 2, width))
+        self.detail = nn.Sequential(
+            conv_block(bands, width // 2, kernel=4, stride=2),
+            conv_block(width // 2, width, kernel=4, stride=2),
+        )
         self.fuse = conv_block(width, width)
         self.guide = nn.Conv2d(width, GUIDE_CHANNELS, 1, bias=False)
 
     def forward(self, encoding: Encoding) -> tuple[Tensor, Tensor]:
         tokens = self.tokens(torch.cat(encoding.maps, 1))
         cells = [CELLS_PER_TOKEN * side for side in tokens.shape[-2:]]
-        context, gate = (
-            F.interpolate(part, cells, mode="bilinear")
-            for part in self.context_and_gate(tokens + self.neighbours(tokens)).chunk(2, 1)
-        )
+        context, gate = self.context_and_gate(tokens + self.neighbours(tokens)).chunk(2, dim=1)
+        context = F.interpolate(context, cells, mode="bilinear")
+        gate = F.interpolate(gate, cells, mode="bilinear")
         image = F.interpolate(encoding.image, [4 * side for side in cells], mode="bilinear")
         detail = self.detail(image) * (1 + gate)
         return context + self.fuse(context + detail), self.guide(detail)
@@ -49,12 +45,14 @@ def smooth_within_edges(values: Tensor, guide: Tensor, dilation: int) -> Tensor:
     height, width = values.shape[-2:]
 
     def neighbours(maps: Tensor) -> list[Tensor]:
-        padded, starts = F.pad(maps, [dilation] * 4, mode="replicate"), (0, dilation, 2 * dilation)
+        padded = F.pad(maps, [dilation] * 4, mode="replicate")
+        starts = (0, dilation, 2 * dilation)
         return [padded[..., top : top + height, left : left + width] for top in starts for left in starts]
 
-    weights = torch.stack([-(guide - other).square().sum(1, keepdim=True) for other in neighbours(guide)])
-    terms = [weight * other for weight, other in zip(weights.softmax(0), neighbours(values), strict=True)]
-    return sum(terms[1:], terms[0])
+    distances = torch.stack([(guide - other).square().sum(1, keepdim=True) for other in neighbours(guide)])
+    weights = (-distances).softmax(0)  # [9, B, 1, h, w]
+    terms = [weight * other for weight, other in zip(weights, neighbours(values), strict=True)]
+    return sum(terms[1:], start=terms[0])
 
 
 class GuidedViT(LightViT):
@@ -66,9 +64,12 @@ class GuidedViT(LightViT):
     head_class = _Head
 
     def pixel_features(self, encoding: Encoding) -> Tensor:
-        return self.head(encoding)[0]
+        """Run the head, and leave out its guide."""
+        features, _ = self.head(encoding)
+        return features
 
     def decode(self, encoding: Encoding) -> Output:
+        """Return the pixel features and their smoothed logits."""
         features, guide = self.head(encoding)
         logits, guide = self.classify(features).contiguous(), guide.contiguous()
         for dilation in DILATIONS:

@@ -6,14 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from semiseg.networks.base import Encoding, conv_block
+from semiseg.networks.base import conv_block
+from semiseg.networks.encoding import Encoding
 from semiseg.networks.vit import PlainViT
 
 
 class _Head(nn.Module):
     def __init__(self, inputs: int, bands: int, width: int) -> None:
         super().__init__()
-        self.context = nn.Sequential(conv_block(inputs, 4 * width, 1), nn.Conv2d(4 * width, width, 1))
+        self.context = nn.Sequential(conv_block(inputs, 4 * width, kernel=1), nn.Conv2d(4 * width, width, 1))
         self.detail = nn.Sequential(
             conv_block(bands, width // 2, stride=2), conv_block(width // 2, width, stride=2)
         )
@@ -42,5 +43,7 @@ class LightViT(PlainViT):
         self.width = width
 
     def make_layers(self, classes: int, bands: int) -> None:
-        self.head = self.head_class(4 * self.make_backbone(bands), bands, self.width)
+        """Make the encoder and the head."""
+        token_width = self.make_backbone(bands)
+        self.head = self.head_class(inputs=len(self.blocks) * token_width, bands=bands, width=self.width)
         self.classifier = nn.Conv2d(self.width, classes, 1)

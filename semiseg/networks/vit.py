@@ -1,10 +1,12 @@
 """Plain Vision Transformers as encoders."""
 
-from typing import Any
+from typing import cast
 
+from timm.models import VisionTransformer
 from torch import Tensor
 
-from semiseg.networks.base import Encoding, Network
+from semiseg.networks.base import Network
+from semiseg.networks.encoding import Encoding
 
 DINOV2_SMALL = "vit_small_patch14_dinov2.lvd142m"
 
@@ -12,11 +14,12 @@ DINOV2_SMALL = "vit_small_patch14_dinov2.lvd142m"
 class PlainViT(Network):
     """Encodes an image as the normalised outputs of four evenly spaced blocks."""
 
-    backbone: Any
+    backbone: VisionTransformer
 
     def make_backbone(self, bands: int) -> int:
         """Set `backbone` and return its width."""
-        self.backbone = self.create_encoder(bands, dynamic_img_size=True, num_classes=0, global_pool="")
+        encoder = self.create_encoder(bands, dynamic_img_size=True, num_classes=0, global_pool="")
+        self.backbone = cast(VisionTransformer, encoder)
         self.size_multiple = self.backbone.patch_embed.patch_size[0]
         self.smallest_side = 4 * self.size_multiple
         depth = len(self.backbone.blocks)
@@ -24,12 +27,21 @@ class PlainViT(Network):
         return self.backbone.embed_dim
 
     def feature_maps(self, image: Tensor) -> Encoding:
-        blocks = sorted(set(self.blocks))
+        """Return the four blocks' patch tokens as maps, and the last block's class token."""
+        distinct_blocks = sorted(set(self.blocks))
         outputs = self.backbone.forward_intermediates(
-            image, blocks, return_prefix_tokens=True, norm=True, output_fmt="NLC", intermediates_only=True
+            image,
+            indices=distinct_blocks,
+            return_prefix_tokens=True,
+            norm=True,
+            output_fmt="NLC",
+            intermediates_only=True,
         )
-        has_prefix = isinstance(outputs[-1], tuple)
         grid = [side // self.size_multiple for side in image.shape[-2:]]
-        patches = {block: out[0] if has_prefix else out for block, out in zip(blocks, outputs, strict=True)}
-        maps = [patches[block].unflatten(1, grid).permute(0, 3, 1, 2) for block in self.blocks]
-        return Encoding(maps, image, outputs[-1][1][:, 0] if has_prefix else None)
+        maps, class_token = {}, None
+        for block, tokens in zip(distinct_blocks, outputs, strict=True):
+            if isinstance(tokens, tuple):
+                tokens, prefix_tokens = tokens
+                class_token = prefix_tokens[:, 0]
+            maps[block] = cast(Tensor, tokens).unflatten(1, grid).permute(0, 3, 1, 2)
+        return Encoding([maps[block] for block in self.blocks], image, class_token)

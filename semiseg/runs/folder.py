@@ -1,110 +1,131 @@
-"""A run's folder: one writer at a time, and one experiment."""
+"""A run's folder: the names of its files, and the lock that allows one writer at a time."""
 
-from collections.abc import Iterator, Mapping
+import csv
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 import filelock
-import yaml
 
 from semiseg.errors import UserError
-from semiseg.io.files import write_text
-from semiseg.io.images import RUN_MARKER
-
-MAY_CHANGE = (
-    *("run_dir", "labels_from", "checkpoint_minutes", "wandb.*", "rounds", "format"),
-    *("data.root", "data.download", "data.num_workers", "model.init_args.compile"),
-    # What these lead to is compared instead, by the hashes of the sets.
-    *("data.labeled", "data.unlabeled", "data.val", "data.test", "data.classes"),
-    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy*", "trainer.plugins*"),
-    *(
-        "trainer.logger*",
-        "trainer.log_every_n_steps",
-        "trainer.enable_*",
-        "trainer.profiler*",
-        "trainer.max_time*",
-    ),
-    *(
-        "trainer.default_root_dir",
-        "trainer.benchmark",
-        "trainer.detect_anomaly",
-        "trainer.num_sanity_val_steps",
-    ),
-)
-_WRITTEN = ("config.yaml", "metrics.json", "query.json", "curve.csv", "checkpoints", "pictures", "labels")
-_ONLY_WATCHING = ("Monitor", "ProgressBar", "ModelSummary")
+from semiseg.io.files import JsonObject, read_json
+from semiseg.io.folders import OUTPUT_MARKER
 
 
-@contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Hold the folder against other jobs. The system frees it when the process dies."""
-    _refuse_foreign_files(folder)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        # The wait lets the loader processes of a job that was just killed go.
-        lock = filelock.FileLock(folder / ".lock").acquire(timeout=2)
-    except filelock.Timeout:
-        raise UserError(
-            f"Another job is writing to {folder}. Wait for it, or give another --run_dir."
-        ) from None
-    except OSError as error:
-        raise UserError(
-            f"Cannot write to --run_dir {folder}: {error.strerror}. Give another folder."
-        ) from None
-    with lock:
-        if not (folder / RUN_MARKER).exists():
-            (folder / RUN_MARKER).touch()
-        for leftover in folder.glob("checkpoints/.*.partial.ckpt"):
-            leftover.unlink()
-        yield
+class RunFolder:
+    """The folder of a `fit`, of `select`, of `rounds` or of one round. Any file may be absent."""
 
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.yaml"
+        self.splits = self.path / "splits.json"
+        self.metrics = self.path / "metrics.json"
+        self.confusion = self.path / "confusion.json"
+        self.health = self.path / "health.json"
+        self.logs = self.path / "logs"
+        self.wandb_id = self.path / "wandb_id.txt"
+        self.report = self.path / "report.html"
+        self.scenes = self.path / "scenes"
 
-def _refuse_foreign_files(folder: Path) -> None:
-    if any((folder / name).exists() for name in (RUN_MARKER, "splits.json", "pool.json", "rounds.yaml")):
-        return
-    if taken := [name for name in _WRITTEN if (folder / name).exists()]:
-        raise UserError(
-            f"--run_dir {folder} is no semiseg run, and its {taken[0]} would be replaced. Give a new folder."
-        )
+        self.checkpoints = self.path / "checkpoints"
+        self.best = self.checkpoints / "best.ckpt"
+        self.last = self.checkpoints / "last.ckpt"
 
+        self.pictures = self.path / "pictures"
+        self.validation_picture = self.pictures / "validation.png"
+        self.pseudo_labels_picture = self.pictures / "pseudo_labels.png"
+        self.query_picture = self.pictures / "query.png"
+        self.pool_map = self.pictures / "pool_map.png"
 
-def read_settings(path: Path) -> dict[str, Any]:
-    try:
-        return dict(yaml.safe_load(path.read_bytes()))
-    except (yaml.YAMLError, TypeError, ValueError) as error:
-        raise UserError(f"{path} is not a YAML file of settings. Mend it: {error}") from None
+        self.query = self.path / "query.json"
+        self.query_draft = self.path / ".query.draft.json"
+        self.data_config = self.path / "query_data.yaml"
+        self.pool = self.path / "pool.json"
+        self.pack = self.path / "to_label"
+        self.labels = self.path / "labels"
 
+        self.rounds_config = self.path / "rounds.yaml"
+        self.curve_table = self.path / "curve.csv"
+        self.curve_picture = self.path / "curve.png"
 
-def write_settings(path: Path, settings: Mapping[str, Any]) -> None:
-    write_text(path, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+    def __repr__(self) -> str:
+        return f"RunFolder({str(self.path)!r})"
 
+    def __str__(self) -> str:
+        return str(self.path)
 
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in settings.items():
-        if name == "callbacks":
-            value = [each for each in value or [] if not each["class_path"].endswith(_ONLY_WATCHING)]
-        flat |= (
-            flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
-        )
-    return flat
+    @property
+    def control(self) -> "RunFolder":
+        """The run on the labels alone."""
+        return RunFolder(self.path / "control")
 
+    def round(self, number: int) -> "RunFolder":
+        """Return the folder of one round."""
+        return RunFolder(self.path / f"round_{number:02d}")
 
-def affects_results(setting: str) -> bool:
-    return not any(fnmatchcase(setting, free) for free in MAY_CHANGE)
+    def rounds(self) -> dict[int, "RunFolder"]:
+        """Return the rounds that have begun, by number and in order."""
+        paths = sorted(self.path.glob("round_[0-9][0-9]"))
+        return {int(path.name.removeprefix("round_")): RunFolder(path) for path in paths}
 
+    def read_metrics(self) -> JsonObject:
+        """Read `metrics.json`, which is empty until a fit has been scored."""
+        return read_json(self.metrics) if self.metrics.exists() else {}
 
-def refuse_changes(stored: Mapping[str, Any], wanted: Mapping[str, Any], folder: Path, remedy: str) -> None:
-    """Raise, with the differences, unless only settings that leave the results alone have changed."""
-    before, after = flatten(stored), flatten(wanted)
-    changes = [
-        f"  {name}: {before.get(name)!r} -> {after.get(name)!r}"
-        for name in sorted(before.keys() | after.keys())
-        if before.get(name) != after.get(name) and affects_results(name)
-    ]
-    if changes:
-        raise UserError(
-            "\n".join([f"{folder} holds a run that differs from this one:", *changes[:20], remedy])
-        )
+    def is_finished(self) -> bool:
+        """Tell whether the fit has taken all its steps and been scored."""
+        return bool(self.read_metrics().get("finished"))
+
+    def read_query(self) -> dict[str, float]:
+        """Read the chosen images with their scores, in priority order."""
+        images = read_json(self.query)["images"] if self.query.exists() else []
+        return {image["path"]: image["score"] for image in images}
+
+    def history(self) -> dict[str, dict[int, float]]:
+        """Read each logged figure by step. Where a restarted job repeated steps, the later job counts."""
+        series: dict[str, dict[int, float]] = defaultdict(dict)
+        jobs = self.logs.glob("version_*/metrics.csv")
+        for path in sorted(jobs, key=lambda path: int(path.parent.name.removeprefix("version_"))):
+            with path.open(newline="") as file:
+                for row in csv.DictReader(file):
+                    step = row.pop("step")
+                    for name, value in row.items():
+                        if step and name and value:
+                            series[name][int(step)] = float(value)
+        return dict(series)
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Create the folder, and hold it against other jobs. The system frees it if the process dies."""
+        self._refuse_foreign_files()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            # The wait lets the loader processes of a job that was just killed end.
+            lock = filelock.FileLock(self.path / ".lock").acquire(timeout=2)
+        except filelock.Timeout:
+            raise UserError(
+                f"Another job is writing to {self}. Wait for it, or give another --run_dir."
+            ) from None
+        except OSError as error:
+            raise UserError(
+                f"Cannot write to --run_dir {self}: {error.strerror}. Give another folder."
+            ) from None
+        with lock:
+            if not (self.path / OUTPUT_MARKER).exists():
+                (self.path / OUTPUT_MARKER).touch()
+            for leftover in self.checkpoints.glob(".*.partial.ckpt"):
+                leftover.unlink()
+            yield
+
+    def _refuse_foreign_files(self) -> None:
+        signs_of_a_run = (self.path / OUTPUT_MARKER, self.splits, self.pool, self.rounds_config)
+        if any(path.exists() for path in signs_of_a_run):
+            return
+        files = (self.config, self.metrics, self.query, self.curve_table)
+        for path in (*files, self.checkpoints, self.pictures, self.labels):
+            if path.exists():
+                raise UserError(
+                    f"--run_dir {self} is not a semiseg run, and its {path.name} would be replaced. "
+                    "Give a new folder."
+                )

@@ -1,5 +1,6 @@
 """The record of which pool images were asked for, and what came back."""
 
+import hashlib
 import logging
 import shutil
 from collections import defaultdict
@@ -8,8 +9,12 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
+
 from semiseg.errors import UserError
 from semiseg.io.files import atomic_path, file_digest, read_json, write_json
+from semiseg.io.pictures import write_mask
+from semiseg.runs.folder import RunFolder
 
 FORMAT_VERSION = 1
 log = logging.getLogger(__name__)
@@ -17,6 +22,8 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Entry:
+    """One image on the record. It is known by its content, so that it is found after a rename."""
+
     status: Literal["pending", "done", "skipped"]
     round: int
     digest: str
@@ -26,25 +33,31 @@ class Entry:
     mask: str | None = None
     """The imported mask, relative to the run folder."""
     had_hidden_mask: bool = False
-    """A mask lay on disk before the image was asked for, so it is no answer."""
+    """Masks that existed before the query do not count as new labels."""
 
     @classmethod
     def of(cls, image: Path, round: int) -> Self:
-        """A pending entry for this image file."""
-        stat = image.stat()
-        return cls("pending", round, file_digest(image), stat.st_size, stat.st_mtime_ns)
+        """Make a pending entry for an image file."""
+        status = image.stat()
+        return cls(
+            "pending", round, digest=file_digest(image), size=status.st_size, modified_ns=status.st_mtime_ns
+        )
 
     def describes(self, image: Path) -> bool:
-        if not image.is_file() or (stat := image.stat()).st_size != self.size:
+        """Tell whether a file holds this entry's image."""
+        if not image.is_file():
             return False
-        return stat.st_mtime_ns == self.modified_ns or file_digest(image) == self.digest
+        status = image.stat()
+        if status.st_size != self.size:
+            return False
+        return status.st_mtime_ns == self.modified_ns or file_digest(image) == self.digest
 
 
 @dataclass
 class Pool:
     """`RUN/pool.json`. Changes stay in memory until `save`."""
 
-    run_dir: Path
+    run: RunFolder
     root: str | None = None
     classes: list[str] = field(default_factory=list)
     entries: dict[str, Entry] = field(default_factory=dict)
@@ -53,54 +66,87 @@ class Pool:
     """Entries whose image is gone. They return to `entries` if it turns up again."""
 
     @classmethod
-    def load(cls, run_dir: Path | str) -> Self:
+    def load(cls, run: RunFolder) -> Self:
         """Read the record of a run, which is empty if nothing was asked for yet."""
-        path = Path(run_dir) / "pool.json"
-        if not path.exists():
-            return cls(path.parent)
+        if not run.pool.exists():
+            return cls(run)
         try:
-            record = read_json(path)
+            record = read_json(run.pool)
             if record["version"] > FORMAT_VERSION:
                 raise UserError(
-                    f"{path} has format version {record['version']}, and this semiseg reads up to "
+                    f"{run.pool} has format version {record['version']}, and this semiseg reads up to "
                     f"{FORMAT_VERSION}. Upgrade semiseg."
                 )
-            entries = {name: Entry(**entry) for name, entry in record["entries"].items()}
-            lost = [Entry(**entry) for entry in record["lost"]]
-            return cls(path.parent, record["root"], record["classes"], entries, lost)
+            return cls(
+                run,
+                root=record["root"],
+                classes=record["classes"],
+                entries={path: Entry(**entry) for path, entry in record["entries"].items()},
+                lost=[Entry(**entry) for entry in record["lost"]],
+            )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"{path} is damaged ({error!r}). Restore it from a backup.") from error
+            raise UserError(f"{run.pool} is damaged ({error!r}). Restore it from a backup.") from error
 
     def save(self) -> None:
+        """Write the record."""
         record = asdict(self)
-        del record["run_dir"]
-        write_json(self.run_dir / "pool.json", {"version": FORMAT_VERSION, **record})
+        del record["run"]
+        write_json(self.run.pool, {"version": FORMAT_VERSION, **record})
 
-    def copy_to(self, run_dir: Path) -> None:
+    def copy_to(self, run: RunFolder) -> None:
         """Start another run from this record and its imported masks."""
-        for mask in [entry.mask for entry in (*self.entries.values(), *self.lost) if entry.mask]:
-            with atomic_path(run_dir / mask) as partial:
-                shutil.copyfile(self.run_dir / mask, partial)
-        replace(self, run_dir=run_dir).save()
+        for entry in (*self.entries.values(), *self.lost):
+            if entry.mask:
+                with atomic_path(run.path / entry.mask) as temporary:
+                    shutil.copyfile(self.run.path / entry.mask, temporary)
+        replace(self, run=run).save()
 
-    def ask(self, root: Path, paths: Iterable[str], round: int, hidden: Container[str] = ()) -> None:
+    def ask(
+        self, root: Path, paths: Iterable[str], round: int, with_hidden_mask: Container[str] = ()
+    ) -> None:
         """Mark images as pending. One that is already on record keeps its entry."""
         self.root = str(root.resolve())
         for path in paths:
             if path not in self.entries:
-                self.entries[path] = replace(Entry.of(root / path, round), had_hidden_mask=path in hidden)
+                self.entries[path] = Entry.of(root / path, round)
+                self.entries[path].had_hidden_mask = path in with_hidden_mask
 
     def mark_done(self, paths: Iterable[str]) -> None:
-        """Mark images as labelled. Paths that were never asked for are passed over."""
+        """Mark those of the images as labelled that were asked for."""
         for path in self.entries.keys() & set(paths):
             self.entries[path].status = "done"
 
-    def pending(self) -> list[str]:
-        return [path for path, entry in self.entries.items() if entry.status == "pending"]
+    def add_label(self, root: Path, path: str, mask: np.ndarray) -> None:
+        """Store an image's imported mask, whether or not the image was asked for."""
+        if path not in self.entries:
+            latest_round = max((entry.round for entry in self.entries.values()), default=0)
+            self.entries[path] = Entry.of(root / path, latest_round)
+        # New content gets a new name, so the record switches over at once and a replaced mask stays on disk.
+        file = self.run.labels / f"{path}.{hashlib.sha256(mask.tobytes()).hexdigest()[:8]}.png"
+        if not file.exists():
+            write_mask(file, mask)
+        self.entries[path].mask = file.relative_to(self.run.path).as_posix()
+        self.entries[path].status = "done"
+
+    def with_status(self, status: str) -> list[str]:
+        """Return the images that are pending, done or skipped."""
+        return [path for path, entry in self.entries.items() if entry.status == status]
+
+    def next_round(self) -> int:
+        """Return the number of the next query."""
+        return 1 + max((entry.round for entry in (*self.entries.values(), *self.lost)), default=-1)
+
+    def answerable_rounds(self) -> dict[str, int]:
+        """Return the round of each image whose mask, once it is there, is an answer to a query."""
+        return {
+            path: entry.round
+            for path, entry in self.entries.items()
+            if entry.mask or not entry.had_hidden_mask
+        }
 
     def imported_masks(self) -> dict[str, Path]:
-        """Image path to a PNG of indices into `classes`."""
-        return {path: self.run_dir / entry.mask for path, entry in self.entries.items() if entry.mask}
+        """Return, by image, the PNG of indices into `classes`."""
+        return {path: self.run.path / entry.mask for path, entry in self.entries.items() if entry.mask}
 
     def follow_renames(self, root: Path, paths: Iterable[str]) -> None:
         """Move each entry to the one of `paths` that now holds its image.

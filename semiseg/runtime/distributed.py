@@ -7,45 +7,57 @@ from typing import TypeVar
 import torch.distributed as dist
 from torch import Tensor
 
-T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 def world_size() -> int:
+    """Count the ranks."""
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
 def rank() -> int:
+    """Return this process's rank over all nodes."""
     return dist.get_rank() if dist.is_initialized() else 0
 
 
-def summed(values: Tensor) -> Tensor:
-    """The sum over ranks, without gradient."""
+def sum_over_ranks(values: Tensor) -> Tensor:
+    """Add up a tensor of every rank, without gradient."""
     total = values.detach().clone()
     if world_size() > 1:
         dist.all_reduce(total)
     return total
 
 
-def averaged(values: Tensor) -> Tensor:
-    return summed(values) / world_size()
+def mean_over_ranks(values: Tensor) -> Tensor:
+    """Average a tensor of every rank, without gradient."""
+    return sum_over_ranks(values) / world_size()
 
 
-def gathered(item: T) -> list[T]:
-    """Every rank's item, in rank order."""
+def all_gather(item: Item) -> list[Item]:
+    """Return every rank's item, in rank order."""
     items = [item] * world_size()
-    if len(items) > 1:
+    if world_size() > 1:
         dist.all_gather_object(items, item)
     return items
 
 
+def broadcast(item: Item) -> Item:
+    """Return the first rank's item on every rank."""
+    items = [item]
+    if world_size() > 1:
+        dist.broadcast_object_list(items, src=0)
+    return items[0]
+
+
 def barrier() -> None:
+    """Wait for all ranks."""
     if world_size() > 1:
         dist.barrier()
 
 
 @contextmanager
 def first_rank_first() -> Iterator[None]:
-    """The other ranks enter the block after the first has left it, and find its downloads and caches."""
+    """Let the other ranks enter the block after the first has left it, to find its downloads and caches."""
     if rank() > 0:
         barrier()
     yield

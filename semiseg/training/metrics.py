@@ -5,44 +5,47 @@ from torch import Tensor
 from torchmetrics.classification import MulticlassConfusionMatrix
 
 from semiseg import IGNORE
-from semiseg.runtime.distributed import summed
+from semiseg.runtime.distributed import sum_over_ranks
 
 Scores = dict[str, float | None]
+"""Figures such as `val/miou`. A class that is neither present nor predicted has the IoU None."""
+PIXELS_AT_ONCE = 2**22
 
 
-class Confusion:
+class ConfusionMatrix:
     """Pixel counts with the truth in rows and the prediction in columns."""
 
     def __init__(self, classes: int, device: torch.device) -> None:
-        # torchmetrics refuses a single class.
-        self.metric = MulticlassConfusionMatrix(max(2, classes), ignore_index=IGNORE, validate_args=False).to(
-            device
-        )
         self.classes = classes
+        at_least_two = max(2, classes)  # torchmetrics refuses a single class.
+        self.metric = MulticlassConfusionMatrix(at_least_two, ignore_index=IGNORE, validate_args=False)
+        self.metric.to(device)
 
     def add(self, prediction: Tensor, truth: Tensor) -> None:
-        for guess, label in zip(prediction.flatten().split(2**22), truth.flatten().split(2**22), strict=True):
-            if torch.are_deterministic_algorithms_enabled():  # torchmetrics then takes 6 kB per pixel
+        """Count the pixels of two label maps of the same shape."""
+        chunks = (labels.flatten().split(PIXELS_AT_ONCE) for labels in (prediction, truth))
+        for predicted, true in zip(*chunks, strict=True):
+            if torch.are_deterministic_algorithms_enabled():  # torchmetrics then takes 6 kB per pixel.
                 counts = self.metric.confmat
-                pairs = (label.long() * len(counts) + guess)[label != IGNORE]
-                counts += pairs.bincount(minlength=counts.numel()).view_as(counts)
+                cells = (true.long() * len(counts) + predicted)[true != IGNORE]
+                counts += cells.bincount(minlength=counts.numel()).view_as(counts)
             else:
-                self.metric.update(guess.long(), label.long())
+                self.metric.update(predicted.long(), true.long())
 
     def total(self) -> Tensor:
-        """The matrix over all ranks."""
-        return summed(self.metric.confmat)[: self.classes, : self.classes].cpu()
+        """Return the matrix over all ranks."""
+        return sum_over_ranks(self.metric.confmat)[: self.classes, : self.classes].cpu()
 
 
 def class_ious(confusion: Tensor) -> list[float | None]:
-    """None for a class that is neither present nor predicted."""
-    unions = confusion.sum(0) + confusion.sum(1) - confusion.diag()
-    return [
-        hits / union if union else None
-        for hits, union in zip(confusion.diag().tolist(), unions.tolist(), strict=True)
-    ]
+    """Return each class's IoU, or None for a class that is neither present nor predicted."""
+    intersections = confusion.diag()
+    unions = confusion.sum(0) + confusion.sum(1) - intersections
+    pairs = zip(intersections.tolist(), unions.tolist(), strict=True)
+    return [intersection / union if union else None for intersection, union in pairs]
 
 
 def mean_iou(confusion: Tensor) -> float:
-    scored = [iou for iou in class_ious(confusion) if iou is not None]
-    return sum(scored) / max(1, len(scored))
+    """Average the IoU of the classes that have one."""
+    ious = [iou for iou in class_ious(confusion) if iou is not None]
+    return sum(ious) / max(1, len(ious))

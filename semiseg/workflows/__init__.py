@@ -1,1 +1,1 @@
-"""One module per command."""
+"""One typed function for each command. The command line only parses their arguments and prints."""

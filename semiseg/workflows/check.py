@@ -1,78 +1,51 @@
-"""`semiseg check`: what was found, and what is wrong with it."""
+"""The `check` workflow."""
 
-from json import dumps
-from typing import Any
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from dataclasses import dataclass, field
+from typing import Annotated
 
 from semiseg.datasets.catalog import build_catalog
-from semiseg.datasets.checks import inspect
+from semiseg.datasets.checks import inspect_files
 from semiseg.datasets.source import DataSource
-from semiseg.errors import UserError
+from semiseg.io.parsing import Group, Settings
+from semiseg.workflows.signature import NO_SETTINGS, workflow
+
+SourceSettings = Annotated[Settings, Group("data", DataSource)]
 
 
-def _examine(data: DataSource) -> dict[str, Any]:
-    catalog = build_catalog(data, strict=False)
-    findings = inspect(catalog, pool_too=True)
-    return {
-        "labeled": len({sample.path for sample in (*catalog.labeled, *catalog.val, *catalog.test)}),
-        "unlabeled": len(catalog.unlabeled),
-        "train": len(catalog.labeled),
-        "val": len(catalog.val),
-        "test": len(catalog.test),
-        "pixels": findings.pixels,
-        "problems": findings.problems,
-        "errors": findings.errors,
-    }
+@dataclass(frozen=True)
+class CheckResult:
+    """What a dataset holds, and what is wrong with it."""
+
+    labeled: int = 0
+    """`train`, `val` and `test` together."""
+    unlabeled: int = 0
+    train: int = 0
+    val: int = 0
+    test: int = 0
+    pixels: dict[str, int] = field(default_factory=dict)
+    """The pixels of each class, over all labelled images."""
+    problems: list[str] = field(default_factory=list)
+    """The errors, and then the warnings."""
+    errors: list[str] = field(default_factory=list)
+    """The problems that would stop a fit."""
 
 
-def _show(report: dict[str, Any]) -> None:
-    print(
-        "{labeled} labelled images ({train} training, {val} validation, {test} test) "
-        "and {unlabeled} unlabelled.".format(**report)
-    )
-    if report["pixels"]:
-        table, total = Table("Class", "Pixels", "Share"), max(1, sum(report["pixels"].values()))
-        table.columns[1].justify = table.columns[2].justify = "right"
-        for name, count in report["pixels"].items():
-            table.add_row(Text(name), f"{count:,}", f"{count / total:.2%}")
-        Console().print(table)
-    for position, problem in enumerate(report["problems"]):
-        print(f"{'Error' if position < len(report['errors']) else 'Warning'}: {problem}")
-    if not report["problems"]:
-        print("No problems found.")
-
-
-def check(data: DataSource, json: bool = False) -> None:
+@workflow
+def check(data: SourceSettings = NO_SETTINGS) -> CheckResult:
     """Count the images and the pixels of each class, and list every problem.
 
-    The exit status is 1 if a problem would stop a fit.
-
     Args:
-        data: Where the data is, as for `fit`.
-        json: Print the report as JSON.
+        data: Where the data is, as for `fit`: root, labeled, val, classes, mask_values and more.
     """
-    try:
-        report = _examine(data)
-    except UserError as error:
-        if json:
-            print(
-                dumps(
-                    {
-                        "labeled": 0,
-                        "unlabeled": 0,
-                        "pixels": {},
-                        "problems": [str(error)],
-                        "errors": [str(error)],
-                    }
-                )
-            )
-        raise
-    if json:
-        print(dumps(report, indent=1))
-    else:
-        _show(report)
-    if report["errors"]:
-        raise SystemExit(1)
+    catalog = build_catalog(DataSource(**data), strict=False)
+    findings = inspect_files(catalog, with_pool=True)
+    return CheckResult(
+        labeled=len({sample.path for sample in (*catalog.labeled, *catalog.val, *catalog.test)}),
+        unlabeled=len(catalog.unlabeled),
+        train=len(catalog.labeled),
+        val=len(catalog.val),
+        test=len(catalog.test),
+        pixels=findings.pixels,
+        problems=findings.problems,
+        errors=findings.errors,
+    )

@@ -3,9 +3,9 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from semiseg.acquisition import clustering as centres_module
+from semiseg.acquisition import clustering
 from semiseg.acquisition.clustering import nearest, representatives
-from semiseg.acquisition.strategies.activeft import loss_and_gradient, optimise_centres
+from semiseg.acquisition.strategies.activeft import ActiveFT, loss_and_gradient
 
 
 def none_frozen(features):
@@ -28,13 +28,15 @@ def test_a_whole_selection_matches_the_authors(golden):
     case = golden["activeft_select"]
     frozen, covered = none_frozen(case.features)
     options = {name: getattr(case, name) for name in ["steps", "lr", "temperature", "balance"]}
-    centres = optimise_centres(case.features, case.features[case.init_indices], frozen, covered, **options)
+    centres = ActiveFT(**options).fit_centres(
+        case.features, case.features[case.init_indices], frozen, covered
+    )
     assert_close(centres, case.final_centres, atol=1e-4, rtol=0)
     assert sorted(representatives(case.features, covered, centres)[0].tolist()) == case.selected.tolist()
 
 
 def test_chunked_gradient_with_frozen_centres_matches_autograd(seeded, monkeypatch):
-    monkeypatch.setattr(centres_module, "TABLE_SIZE", 1)
+    monkeypatch.setattr(clustering, "TABLE_SIZE", 1)
     vectors = F.normalize(torch.randn(400, 5, generator=seeded()).double())
     features, frozen, centres = vectors[:300], vectors[300:330], vectors[330:].clone().requires_grad_()
     everyone = torch.cat([centres, frozen])

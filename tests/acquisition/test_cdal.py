@@ -8,11 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from semiseg.acquisition import Descriptors, cdal_cs, cdal_rl, coreset
-from semiseg.acquisition import k_centre as kcentre
-from semiseg.acquisition.rewards import balance_reward, coverage_reward, diversity_reward
+from semiseg.acquisition import Descriptors, cdal_cs, cdal_rl, coreset, k_centre
 from semiseg.acquisition.strategies.cdal_cs import contextual_distance
-from semiseg.acquisition.strategies.cdal_rl import draw_sets, policy_inputs, train_policy
+from semiseg.acquisition.strategies.cdal_rl import (
+    CDALReinforce,
+    balance_reward,
+    coverage_reward,
+    diversity_reward,
+    draw_sets,
+    policy_inputs,
+)
 from semiseg.errors import UserError
 
 
@@ -49,7 +54,7 @@ def test_lazy_picks_equal_the_plain_loop(random_confusion, seeded, seed, labels,
         gaps[centres] = -1
         centres.append(int(gaps.argmax()))
         scores.append(float(gaps.max()))
-    with patch.multiple(kcentre, BLOCK=8, SHORTLIST=3, CENTRES_AT_ONCE=4):
+    with patch.multiple(k_centre, BLOCK=8, SHORTLIST=3, CENTRES_AT_ONCE=4):
         found = (cdal_cs if contextual else coreset)(pool, range(labels), budget, seeded())
     assert found.indices == centres[labels:]
     assert found.scores == pytest.approx(scores)
@@ -100,7 +105,8 @@ def test_the_policy_learns_and_beats_as_many_random_sets(random_confusion, seede
     def reward(images):
         return diversity_reward(confusion, images)
 
-    best, _, history = train_policy(inputs, reward, 10, generator, steps=60, episodes=8, lr=1e-3, hidden=128)
+    strategy = CDALReinforce(steps=60, episodes=8, lr=1e-3, hidden=128)
+    best, _, history = strategy.train_policy(inputs, reward, 10, generator)
     chance = torch.tensor([reward(torch.randperm(128, generator=generator)[:10]) for _ in range(480)])
     assert history[-5:].mean() > history[:5].mean() + 2 * chance.std()
     assert reward(best) == history.max() > chance.max()

@@ -5,9 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from semiseg.acquisition import Descriptors, activeft, graph, revival
+from semiseg.acquisition import Descriptors, activeft, revival
 from semiseg.acquisition.descriptors import Regions
-from semiseg.acquisition.strategies import revival as adversarial
+from semiseg.acquisition.strategies import graph
+from semiseg.acquisition.strategies import revival as revival_module
 
 
 @pytest.fixture
@@ -71,7 +72,7 @@ def test_training_and_scores_match_dense_algebra(vectors, seeded):
 
     probe = 0.01 * F.normalize(torch.randn(24, 5, generator=seeded(), dtype=torch.float64))
     divergences(probe.requires_grad_())[movable].sum().backward()
-    scores = adversarial.adversarial_scores(network, vectors, movable, seeded(), epsilon=0.1, xi=0.01)
+    scores = revival_module.adversarial_scores(network, vectors, movable, seeded(), epsilon=0.1, xi=0.01)
     assert_close(scores, divergences(0.1 * F.normalize(probe.grad)))
     assert scores[movable].mean() > divergences(10 * probe)[movable].mean()
 
@@ -91,7 +92,7 @@ def test_picks_lie_on_the_class_boundary(arc, seeded):
 
 
 def test_entropy_ranks_only_the_least_stable_images(arc, seeded, monkeypatch):
-    monkeypatch.setattr(adversarial, "adversarial_scores", lambda *_, **__: torch.arange(61.0))
+    monkeypatch.setattr(revival_module, "adversarial_scores", lambda *_, **__: torch.arange(61.0))
     # Images 43 to 50 make the shortlist, and the first of them are nearest to the boundary.
     assert revival(*arc, 2, seeded(), neighbours=4, steps=30).indices == [43, 44]
 

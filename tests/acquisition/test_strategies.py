@@ -8,7 +8,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from semiseg.acquisition import STRATEGIES, Descriptors, check_options, resolve, select
+from semiseg.acquisition import STRATEGIES, Descriptors, select
+from semiseg.acquisition.registry import make_strategy
 from semiseg.errors import UserError
 
 QUICK = {"cdal_rl": {"steps": 2, "hidden": 4}, "activeft": {"steps": 3}, "revival": {"steps": 3}}
@@ -66,7 +67,7 @@ def test_later_rounds_go_to_scenes_with_no_label(near_copies, seeded, name):
     assert {pick // 50 for pick in picks} == {6, 7, 8, 9}
 
 
-def test_entropy_and_margin_rank_their_own_doubts(seeded):
+def test_entropy_and_margin_rank_by_their_own_uncertainty(seeded):
     pixels = torch.tensor([[0.98, 0.01, 0.01], [0.5, 0.5, 0], [0.5, 0.25, 0.25]])
     pool = Descriptors.from_probabilities(pixels[:, :, None, None])
     assert select("entropy", pool, [], 3, seeded()).indices == [2, 1, 0]
@@ -87,9 +88,9 @@ def test_auto_follows_the_descriptors(pools, seeded):
 
 def test_names_that_cannot_be_used():
     with pytest.raises(UserError, match=r"'cdal'.*cdal_cs, cdal_rl"):
-        resolve("cdal", has_model=True)
+        make_strategy("cdal", None, has_model=True)
     with pytest.raises(UserError, match="--ckpt_path"):
-        resolve("entropy", has_model=False)
+        make_strategy("entropy", None, has_model=False)
 
 
 @pytest.mark.parametrize(
@@ -99,14 +100,14 @@ def test_names_that_cannot_be_used():
         ("random", {"steps": 3}, "takes none"),
         ("activeft", {"steps": 2.5}, "whole number"),
         ("activeft", {"temperature": 0}, "above 0"),
-        ("cdal_rl", {"alpha": 2}, "at most 1"),
+        ("cdal_rl", {"alpha": 2}, "from 0 to 1"),
         ("cdal_rl", {"episodes": 1}, "at least 2"),
-        ("cdal_cs", {"average": "no"}, "true or false"),
+        ("cdal_cs", {"average": "maybe"}, "true or false"),
     ],
 )
 def test_bad_options_are_refused(name, options, message):
     with pytest.raises(UserError, match=message):
-        check_options(name, options)
+        make_strategy(name, options, has_model=True)
 
 
 @pytest.mark.parametrize(("labeled", "budget", "message"), [([12], 1, "index 12"), ([], -1, "budget is -1")])

@@ -9,7 +9,7 @@ import pytest
 import pytorch_lightning as pl
 from wandb.proto.wandb_internal_pb2 import Record
 
-from semiseg.callbacks.health import collapse, merging, vanishing
+from semiseg.callbacks.health import check_classes, check_collapse, check_merging
 from tests import tiny
 
 
@@ -80,10 +80,10 @@ def test_without_the_overlay_there_are_csv_logs_and_no_wandb(trained):
 
 
 def test_health_rules():
-    assert collapse(0.3, 0.6) and not collapse(0.55, 0.6)
-    assert merging(0.0001) and not merging(0.1) and not merging(None)
-    assert [*vanishing(["road", "crack", "absent"], [990, 10, 0], [100_000, 3, 0])] == ["class crack"]
-    assert not vanishing(["road", "crack"], [990, 10], [1000, 4])
+    assert check_collapse(0.3, 0.6) and not check_collapse(0.55, 0.6)
+    assert check_merging(0.0001) and not check_merging(0.1) and not check_merging(None)
+    assert [*check_classes(["road", "crack", "absent"], [990, 10, 0], [100_000, 3, 0])] == ["class crack"]
+    assert not check_classes(["road", "crack"], [990, 10], [1000, 4])
 
 
 def test_report_pools_seeds_only_and_keeps_text_as_text(tmp_path, scenes):

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from semiseg.batch import Views
-from semiseg.datamodules.augment import Photometric, cutmix_box, weak_view
+from semiseg.datamodules.augment import weak_view
 from semiseg.datamodules.batches import share_of_batch
 from semiseg.datamodules.module import SegmentationData, working_scale
+from semiseg.training.strong_views import Photometric, cutmix_box
 
 
 def scanned(root):
@@ -22,7 +23,8 @@ def scanned(root):
 def test_weak_views_keep_image_and_mask_aligned_and_ignore_padding(height, width, bands, seed):
     rng = np.random.default_rng(seed)
     mask = (np.add.outer(np.arange(height) // 7, np.arange(width) // 5) % 2).astype(np.uint8)
-    view, labels = weak_view((50 + 200 * mask)[..., None].repeat(bands, 2), mask, 32, (0.5, 2), True, rng)
+    image = (50 + 200 * mask)[..., None].repeat(bands, 2)
+    view, labels = weak_view(image, mask, rng, crop_size=32, scale_range=(0.5, 2), flip=True)
     assert view.shape == (32, 32, bands) and np.array_equal(labels == 255, view[..., 0] == 0)
     clear = np.abs(view[..., 0] - 150.0) > 80
     assert np.array_equal(labels[clear] == 1, view[..., 0][clear] > 150)
@@ -58,7 +60,7 @@ def test_a_step_is_the_same_however_it_is_split(scenes):
     whole = data.training_batches(views)[5]
     for rank in (0, 1):
         for part in (
-            data.training_batches(views, rank, 2)[5],
+            data.training_batches(views, rank=rank, ranks=2)[5],
             data.training_batches(views, accumulation=2)[10 + rank],
         ):
             places = part.unlabeled.position
@@ -70,7 +72,7 @@ def test_a_step_is_the_same_however_it_is_split(scenes):
 
 def test_a_large_pool_is_cut_to_a_seeded_subset(scenes):
     batches = scanned(scenes).training_batches(Views(whole=1024, pool_size=3))
-    assert len({image.numpy().tobytes() for step in range(6) for image in batches[step].pool}) == 3
+    assert len({x.image.numpy().tobytes() for step in range(6) for x in batches[step].unlabeled}) == 3
 
 
 def test_an_unreadable_pool_image_is_named_and_skipped(tmp_path, scenes, caplog):

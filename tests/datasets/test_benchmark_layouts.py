@@ -107,7 +107,7 @@ def test_camvid_is_downloaded_once_with_its_licence(tmp_path, archive, caplog, c
     with caplog.at_level(logging.INFO):
         catalog = load(tmp_path / "camvid", download=True)
     assert "CC BY-NC 4.0" in caplog.text and "100%" in capsys.readouterr().err
-    assert catalog.fingerprints() == load(archive.parent).fingerprints()
+    assert catalog.hashes() == load(archive.parent).hashes()
     assert not list(tmp_path.rglob("escaped.png"))
     archive.unlink()
     assert paths(load(tmp_path / "camvid", download=True).val) == paths(catalog.val)

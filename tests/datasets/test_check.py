@@ -6,20 +6,19 @@ import pytest
 import tifffile
 
 from semiseg.datasets import checks, masks
-from semiseg.datasets.source import DataSource
 from semiseg.errors import UserError
-from semiseg.workflows.check import check
+from tests import tiny
 from tests.datasets.trees import add, examine, load, ordinary
 from tests.miniatures import save, scene
 
 
 def test_clean_data(tmp_path, capsys):
     ordinary(tmp_path, 3, pool=2, classes=["[ground]", "b", "c"])
-    check(DataSource(root=str(tmp_path)), json=True)
+    tiny.run("check", "--data.root", tmp_path, "--json")
     report = json.loads(capsys.readouterr().out)
     assert (report["labeled"], report["unlabeled"], report["problems"]) == (3, 2, [])
     assert report["pixels"] == {"[ground]": 3 * 2624, "b": 3 * 192, "c": 3 * 128}
-    check(DataSource(root=str(tmp_path)))
+    tiny.run("check", "--data.root", tmp_path)
     assert "[ground]" in capsys.readouterr().out
 
 
@@ -33,18 +32,18 @@ def test_every_problem_is_reported_at_once(tmp_path, capsys):
     (tmp_path / "images/5.png").write_bytes(b"broken")
     shutil.copy(tmp_path / "masks/4.png", tmp_path / "masks/lonely.png")
     with pytest.raises(SystemExit, match="1"):
-        check(DataSource(root=str(tmp_path)), json=True)
+        tiny.run("check", "--json", "--data.root", tmp_path)
     problems = json.loads(capsys.readouterr().out)["problems"]
     parts = ["images/0.png", "masks/1.png", "7x5", "value 9", "twin.bmp", "images/5.png", "lonely", "unseen"]
     assert len(problems) == len(parts)
     assert [part for part in parts if not any(part in problem for problem in problems)] == []
     with pytest.raises(UserError, match="5 problems"):
-        checks.inspect(load(tmp_path)).raise_errors()
+        checks.inspect_files(load(tmp_path)).raise_errors()
 
 
 def test_a_missing_root_still_gives_json(tmp_path, capsys):
-    with pytest.raises(UserError, match="no folder"):
-        check(DataSource(root=str(tmp_path / "nowhere")), json=True)
+    with pytest.raises(SystemExit, match="1"):
+        tiny.run("check", "--data.root", tmp_path / "nowhere", "--json")
     assert "nowhere" in json.loads(capsys.readouterr().out)["problems"][0]
 
 
@@ -67,9 +66,9 @@ def test_training_statistics_leave_out_validation(tmp_path):
         tifffile.imwrite(tmp_path / f"{split}/a.tif", image)
     findings = examine(tmp_path)
     assert (findings.bands, findings.sizes) == (5, [(48, 64)])
-    assert findings.image_pixels.tolist() == [[2624, 192, 128]]
+    assert findings.training_pixels == [2624, 192, 128]
     np.testing.assert_allclose(findings.value_range, [[1000] * 5, [2000] * 5], atol=10)
-    assert checks.value_range([tmp_path / "train/a.tif"]) == findings.value_range
+    assert checks.measure_value_range([tmp_path / "train/a.tif"]) == findings.value_range
     add(tmp_path, "train/b.png", "train/b_mask.png")
-    assert checks.value_range([tmp_path / "train/b.png"]) is None
+    assert checks.measure_value_range([tmp_path / "train/b.png"]) is None
     assert "differ in bands" in examine(tmp_path).errors[0]

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from semiseg.datasets.classes import read_classes
-from semiseg.datasets.layout import scan
+from semiseg.datasets.classes import read_class_table
+from semiseg.datasets.pairing import scan
 from semiseg.errors import UserError
 from tests.datasets.trees import add, examine, load, ordinary, paths
 from tests.miniatures import save
@@ -47,7 +47,7 @@ def test_images_pair_with_their_masks(tmp_path, image, mask):
         (tmp_path / name).touch()
     layout = scan(tmp_path)
     assert (layout.masks, layout.images - pairs.keys()) == (pairs, {image.format("3")})
-    assert not layout.contested and not layout.orphans
+    assert not layout.ambiguous and not layout.orphans
 
 
 def test_a_namesake_elsewhere_takes_no_mask(tmp_path):
@@ -138,15 +138,20 @@ def test_every_mistake_in_lists_is_named(tmp_path):
 )
 def test_class_files_however_they_are_saved(tmp_path, text):
     (tmp_path / "classes.txt").write_bytes(text.encode())
-    assert read_classes(tmp_path / "classes.txt").names == ["sky", "하늘 2b"]
+    assert read_class_table(tmp_path / "classes.txt").names == ["sky", "하늘 2b"]
 
 
 def test_a_damaged_class_table_is_not_taken_for_names(tmp_path):
     (tmp_path / "classes.txt").write_text("0,sky\nn/a,road\n2,car\n")
     with pytest.raises(UserError, match="line 2: 'n/a,road'"):
-        read_classes(tmp_path / "classes.txt")
+        read_class_table(tmp_path / "classes.txt")
     (tmp_path / "classes.txt").write_text("person, rider\n2 wheeler\n3 wheeler\ncar\n")
-    assert read_classes(tmp_path / "classes.txt").names == ["person, rider", "2 wheeler", "3 wheeler", "car"]
+    assert read_class_table(tmp_path / "classes.txt").names == [
+        "person, rider",
+        "2 wheeler",
+        "3 wheeler",
+        "car",
+    ]
 
 
 def test_names_without_folders_and_a_lost_validation_mask(tmp_path):

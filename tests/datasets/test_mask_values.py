@@ -8,7 +8,7 @@ from PIL import Image
 from semiseg.datasets.catalog import build_catalog
 from semiseg.datasets.source import DataSource
 from semiseg.errors import UserError
-from semiseg.io.images import PALETTE
+from semiseg.io.pictures import PALETTE
 from tests.datasets.trees import examine, load, ordinary, with_mask
 from tests.miniatures import scene
 
@@ -135,7 +135,7 @@ def test_classes_are_merged_renamed_and_ignored(tmp_path):
 )
 def test_masks_follow_a_checkpoints_classes(tmp_path, values, classes, known, expected):
     ordinary(tmp_path, 1, values=values, classes=classes)
-    catalog = build_catalog(DataSource(root=str(tmp_path)), known_classes=known)
+    catalog = build_catalog(DataSource(root=str(tmp_path)), model_classes=known)
     assert catalog.classes == known
     np.testing.assert_array_equal(catalog.labeled[0].read_mask(), scene(0, expected)[1])
 
@@ -143,4 +143,4 @@ def test_masks_follow_a_checkpoints_classes(tmp_path, values, classes, known, ex
 def test_a_class_the_checkpoint_lacks_stops(tmp_path):
     ordinary(tmp_path, 1, classes=["a", "b", "c"])
     with pytest.raises(UserError, match="c: ignore"):
-        build_catalog(DataSource(root=str(tmp_path)), known_classes=["a", "b"])
+        build_catalog(DataSource(root=str(tmp_path)), model_classes=["a", "b"])

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from semiseg.datasets.catalog import build_catalog
-from semiseg.datasets.checks import inspect
+from semiseg.datasets.checks import inspect_files
 from semiseg.datasets.source import DataSource
-from semiseg.io.images import write_mask
+from semiseg.io.pictures import write_mask
+from semiseg.runs.folder import RunFolder
 from semiseg.runs.pool import Pool
 from tests.datasets.trees import add, load, ordinary, paths
 from tests.miniatures import save, scene
@@ -44,13 +45,13 @@ def test_the_pools_masks_are_never_read(tmp_path):
         (tmp_path / f"{name}.txt").write_text("".join(f"images/{n}.png masks/{n}.png\n" for n in numbers))
     settings = {"labeled": "l.txt", "unlabeled": "u.txt", "val": "v.txt"}
     before = load(tmp_path, **settings)
-    expected = before.classes, before.fingerprints()
+    expected = before.classes, before.hashes()
     (tmp_path / "masks/2.png").write_bytes(b"broken")
     (tmp_path / "masks/3.png").unlink()
     add(tmp_path, "images/4.png", "masks/4.png", 4, values=(4, 5, 6, 7))
     after = load(tmp_path, **settings)
-    assert (after.classes, after.fingerprints()) == expected
-    assert len(after.unlabeled) == 3 and not inspect(after, pool_too=True).errors
+    assert (after.classes, after.hashes()) == expected
+    assert len(after.unlabeled) == 3 and not inspect_files(after, with_pool=True).errors
 
 
 def test_held_out_images_and_their_copies_stay_out_of_the_pool(tmp_path):
@@ -72,16 +73,16 @@ def test_a_smaller_test_list_does_not_free_the_other_test_images(tmp_path):
 def test_simulation_reveals_only_what_was_paid_for(tmp_path):
     ordinary(tmp_path, 10, pool=1)
     source = DataSource(root=str(tmp_path))
-    start = build_catalog(source, simulate=True)
+    start = build_catalog(source, revealed=[])
     assert not start.labeled and len(start.unlabeled) + len(start.val) == 10
-    later = build_catalog(source, simulate=True, revealed=start.unlabeled[:2])
+    later = build_catalog(source, revealed=start.unlabeled[:2])
     assert (paths(later.labeled), later.unlabeled) == (start.unlabeled[:2], start.unlabeled[2:])
     assert paths(later.val) == paths(start.val) == paths(load(tmp_path).val)
 
 
 def test_a_mask_that_appears_for_an_asked_image_goes_to_training(tmp_path):
     ordinary(root := tmp_path / "data", 3, pool=9)
-    source, pool = DataSource(root=str(root), val_fraction=0.5), Pool(tmp_path / "run")
+    source, pool = DataSource(root=str(root), val_fraction=0.5), Pool(RunFolder(tmp_path / "run"))
     before = build_catalog(source)
     pool.ask(root, before.unlabeled, 0)
     ordinary(root, 11)
@@ -93,13 +94,13 @@ def test_a_mask_that_appears_for_an_asked_image_goes_to_training(tmp_path):
 def returned(pool, root, numbers, round):
     pool.ask(root, [f"images/{number}.png" for number in numbers], round)
     for number in numbers:
-        write_mask(pool.run_dir / f"{number}.png", scene(number)[1])
+        write_mask(pool.run.path / f"{number}.png", scene(number)[1])
         pool.entries[f"images/{number}.png"].mask = f"{number}.png"
 
 
 def test_imported_masks_are_matched_by_name(tmp_path):
     ordinary(root := tmp_path / "data", 1, pool=1, classes=["a", "b", "c"])
-    returned(pool := Pool(tmp_path / "run", classes=["c", "A", "new"]), root, [1], 0)
+    returned(pool := Pool(RunFolder(tmp_path / "run"), classes=["c", "A", "new"]), root, [1], 0)
     catalog = build_catalog(DataSource(root=str(root), val_fraction=0), pool)
     assert catalog.classes == ["a", "b", "c", "new"]
     np.testing.assert_array_equal(catalog.labeled[1].read_mask(), scene(1, (2, 0, 3, 255))[1])
@@ -109,7 +110,7 @@ def test_a_bare_folder_validates_on_its_first_round(tmp_path):
     ordinary(root := tmp_path / "data", 0, pool=12)
     source, pool = (
         DataSource(root=str(root), val_fraction=0.5),
-        Pool(tmp_path / "run", classes=["a", "b", "c"]),
+        Pool(RunFolder(tmp_path / "run"), classes=["a", "b", "c"]),
     )
     assert build_catalog(source).classes == []
     returned(pool, root, range(3), 0)
@@ -124,8 +125,8 @@ def test_fingerprints_follow_content_not_place_or_time(tmp_path):
     ordinary(tmp_path / "a", 4, pool=1)
     shutil.copytree(tmp_path / "a", tmp_path / "b")
     os.utime(tmp_path / "b/masks/0.png", (0, 0))
-    original, moved = load(tmp_path / "a").fingerprints(), pickle.loads(pickle.dumps(load(tmp_path / "b")))
-    assert moved.fingerprints() == original
+    original, moved = load(tmp_path / "a").hashes(), pickle.loads(pickle.dumps(load(tmp_path / "b")))
+    assert moved.hashes() == original
     save(moved.labeled[0].label, scene(9)[1])
-    changed = load(tmp_path / "b").fingerprints()
+    changed = load(tmp_path / "b").hashes()
     assert [name for name in original if changed[name] != original[name]] == ["labeled"]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from semiseg.datasets.catalog import build_catalog
-from semiseg.datasets.checks import inspect
+from semiseg.datasets.checks import inspect_files
 from semiseg.datasets.source import DataSource
 from tests.miniatures import save, scene
 
@@ -40,7 +40,7 @@ def load(root, **settings):
 
 
 def examine(root, **settings):
-    return inspect(build_catalog(DataSource(root=str(root), **settings), strict=False), pool_too=True)
+    return inspect_files(build_catalog(DataSource(root=str(root), **settings), strict=False), with_pool=True)
 
 
 def paths(samples):

@@ -5,7 +5,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from semiseg.errors import UserError
-from semiseg.io import images
+from semiseg.io import folders, images, pictures
 from tests.datasets.trees import add, examine, load
 from tests.miniatures import save, scene
 
@@ -25,7 +25,7 @@ def test_exif_rotation_agrees_with_pillow(tmp_path, suffix, orientation):
     with Image.open(path) as file:
         expected = np.array(ImageOps.exif_transpose(file))
     np.testing.assert_array_equal(images.read_image(path), expected)
-    assert images.image_size(path) == expected.shape[:2]
+    assert images.read_header(path).size == expected.shape[:2]
 
 
 @pytest.mark.parametrize("drawn_upright", [True, False])
@@ -65,8 +65,8 @@ def test_deep_images_keep_their_values(tmp_path):
     }
     for name, pixels in expected.items():
         np.testing.assert_array_equal(images.read_image(tmp_path / name), pixels, strict=True)
-        assert images.image_size(tmp_path / name) == (20, 30)
-    shown = images.to_rgb(deep)
+        assert images.read_header(tmp_path / name).size == (20, 30)
+    shown = pictures.to_rgb(deep)
     assert (shown.shape, shown.min(), shown.max()) == ((20, 30, 3), 0, 255)
 
 
@@ -97,18 +97,18 @@ def test_search_skips_strays_runs_and_link_loops(tmp_path):
     (tmp_path / "run/.semiseg-run").touch()
     (tmp_path / "Thumbs.db").touch()
     (tmp_path / "b/loop").symlink_to(tmp_path)
-    assert images.find_images(tmp_path) == ["a.png", "b/X.JPG"]
+    assert folders.find_images(tmp_path) == ["a.png", "b/X.JPG"]
 
 
 def test_written_mask_keeps_every_index(tmp_path):
     mask = np.arange(256, dtype=np.uint8).reshape(16, 16)
-    images.write_mask(tmp_path / "new/m.png", mask)
+    pictures.write_mask(tmp_path / "new/m.png", mask)
     np.testing.assert_array_equal(np.array(Image.open(tmp_path / "new/m.png")), mask)
-    assert len(np.unique(images.PALETTE, axis=0)) == 256
+    assert len(np.unique(pictures.PALETTE, axis=0)) == 256
 
 
 def test_overlay_tints_all_but_ignored_pixels():
     photo, mask = scene(0)
-    blend = images.overlay(photo, mask)
+    blend = pictures.overlay(photo, mask)
     np.testing.assert_array_equal(blend[mask == 255], photo[mask == 255])
-    np.testing.assert_allclose(blend[mask == 1], photo[mask == 1] / 2 + images.PALETTE[1] / 2, atol=1)
+    np.testing.assert_allclose(blend[mask == 1], photo[mask == 1] / 2 + pictures.PALETTE[1] / 2, atol=1)

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from semiseg.labeling import pack_query
+import semiseg
+from semiseg.labeling.pack import pack_query
+from semiseg.runs.folder import RunFolder
 from semiseg.runs.pool import Pool
-from semiseg.workflows.import_labels import import_labels
 
 
 class Project:
@@ -41,8 +42,9 @@ class Project:
         pool.ask(self.root, masks, 0)
         pool.save()
         query = [(name, 1 / rank) for rank, name in enumerate(masks, 1)]
-        predict = None if all(mask is None for mask in masks.values()) else masks.get
-        return pack_query(format, self.root, query, classes, predict, self.pack)
+        by_file = {self.root / name: mask for name, mask in masks.items() if mask is not None}
+        predict = by_file.get if by_file else None
+        return pack_query(format, query, root=self.root, classes=classes, predict=predict, run=pool.run)
 
     def submit_tasks(self, number=1):
         """What Label Studio exports once every pre-annotation has been submitted."""
@@ -54,12 +56,12 @@ class Project:
     def take(self, export, **options):
         if not isinstance(export, Path):
             export = self.json("../export.json", export)
-        import_labels(str(export), str(self.run), **options)
+        semiseg.import_labels(export, self.run, **options)
         return {name: np.array(Image.open(path)) for name, path in self.pool.imported_masks().items()}
 
     @property
     def pool(self):
-        return Pool.load(self.run)
+        return Pool.load(RunFolder(self.run))
 
 
 @pytest.fixture

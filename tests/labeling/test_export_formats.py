@@ -12,7 +12,8 @@ from pycocotools import mask as coco_mask
 
 from semiseg.errors import UserError
 from semiseg.io import archives
-from semiseg.labeling import brush, read_export
+from semiseg.labeling import brush
+from semiseg.labeling.reader import read_export
 
 SQUARE = [2, 3, 12, 3, 12, 8, 2, 8]
 
@@ -161,7 +162,7 @@ def test_cvat_backgrounds_and_unknown_colours(project):
     assert only_mask(project.root, unpainted="ignore").tolist() == [[255, 0, 1]]
     mask[0, :2] = 1, 2, 3
     cvat_masks(project.root, labelmap, {"a.png": mask})
-    with pytest.raises(UserError, match=r"a\.png.*\(1, 2, 3\) on 2 pixels"):
+    with pytest.raises(UserError, match=r'a\.png.*"#010203" on 2 pixels'):
         only_mask(project.root)
 
 
@@ -229,7 +230,7 @@ def test_two_annotations_of_one_image_must_agree(project):
     project.json("2.json", coco([[SQUARE]]))
     (image,) = read_export(project.root).images
     changed = project.json("2.json", coco([[SQUARE[2:]]]))
-    assert read_export(changed).images[0].fingerprint != image.fingerprint
+    assert read_export(changed).images[0].name_and_version() != image.name_and_version()
     with pytest.raises(UserError, match="two different annotations"):
         read_export(project.root)
 

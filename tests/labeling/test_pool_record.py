@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from semiseg.errors import UserError
-from semiseg.io.images import find_images
+from semiseg.io.folders import find_images
+from semiseg.runs.folder import RunFolder
 from semiseg.runs.pool import Pool
 
 
@@ -14,7 +15,7 @@ def test_asking_again_undoes_nothing(project):
     pool.mark_done(["a.png", "never asked.png"])
     pool.ask(project.root, ["a.png", "b.png"], round=3)
     pool.save()
-    assert project.pool.pending() == ["b.png", "c.png"]
+    assert project.pool.with_status("pending") == ["b.png", "c.png"]
     assert project.pool.entries["b.png"].round == 0
 
 
@@ -22,7 +23,7 @@ def test_asking_again_undoes_nothing(project):
 def test_unreadable_record_is_refused(tmp_path, text, message):
     (tmp_path / "pool.json").write_text(text)
     with pytest.raises(UserError, match=message):
-        Pool.load(tmp_path)
+        Pool.load(RunFolder(tmp_path))
 
 
 def test_labels_follow_content_not_names(project, ring):
@@ -46,7 +47,7 @@ def test_label_returns_with_its_image(project, ring):
     pool.save()
     assert not project.pool.entries
     shutil.copy(project.folder / "away.png", project.root / "back.png")
-    pool = Pool.load(project.run.rename(project.folder / "moved run"))
+    pool = Pool.load(RunFolder(project.run.rename(project.folder / "moved run")))
     pool.follow_renames(project.root, ["back.png"])
     assert pool.imported_masks()["back.png"].is_file()
 

@@ -11,7 +11,8 @@ from filelock import FileLock
 from PIL import Image
 
 from semiseg.errors import UserError
-from semiseg.io.images import read_image, write_mask
+from semiseg.io.images import read_image
+from semiseg.io.pictures import write_mask
 
 
 def returned(project, format):
@@ -22,7 +23,7 @@ def returned(project, format):
 
 
 def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
 
 
 @pytest.mark.parametrize("format", ["cvat", "label_studio", "folder"])
@@ -47,7 +48,7 @@ def test_rings_survive_awkward_images(project, ring, format, classes):
     assert {name: mask.tolist() for name, mask in imported.items()} == {
         n: m.tolist() for n, m in masks.items()
     }
-    assert not project.pool.pending()
+    assert not project.pool.with_status("pending")
     assert snapshot(project.root) == before
 
 
@@ -88,7 +89,7 @@ def test_untouched_pre_annotations_are_not_labels(project, ring, format):
     project.ask(format, {"a.png": ring, "b.png": 0 * ring})
     with pytest.raises(UserError, match="accept_unchanged"):
         project.take(returned(project, format))
-    assert project.pool.pending() == ["a.png", "b.png"]
+    assert project.pool.with_status("pending") == ["a.png", "b.png"]
 
 
 def test_edited_masks_outlive_later_packs(project, ring):
@@ -99,7 +100,7 @@ def test_edited_masks_outlive_later_packs(project, ring):
     (project.root / "a.png").rename(project.root / "renamed.png")
     imported = project.take(archive)
     assert list(imported) == ["renamed.png"] and (imported["renamed.png"] == 2 * ring).all()
-    assert project.pool.pending() == ["b.png", "c.png"]
+    assert project.pool.with_status("pending") == ["b.png", "c.png"]
 
 
 def test_partial_return_skips_and_corrections(project, ring):
@@ -112,7 +113,7 @@ def test_partial_return_skips_and_corrections(project, ring):
     first = project.pool.imported_masks()["a.png"]
     tasks[0]["annotations"][0]["result"][0]["value"]["brushlabels"] = ["DOG"]
     assert (project.take(tasks, skip_rest=True)["a.png"] == 2 * ring).all()
-    assert first.is_file() and not project.pool.pending()
+    assert first.is_file() and not project.pool.with_status("pending")
 
 
 def test_every_problem_is_told_and_nothing_changes(project, ring):
@@ -155,7 +156,7 @@ def test_hand_made_masks(project, ring):
     with pytest.raises(UserError, match=r"classes\.txt"):
         project.take(project.pack)
     (project.pack / "classes.txt").write_text("background\ncrack\nrust")
-    with pytest.raises(UserError, match="only 0 and 255"):
+    with pytest.raises(UserError, match="what 255 means"):
         project.take(project.pack)
     (project.pack / "classes.txt").write_text("background\r\n\r\ncrack\r\n", encoding="utf-8-sig")
     assert (project.take(project.pack)["a.jpg"] == ring).all()
@@ -171,5 +172,5 @@ def test_tasks_that_never_reached_the_tool_are_refused(project, ring):
 
 def test_busy_run_is_left_alone(project, ring):
     project.ask("label_studio", {"a.png": ring})
-    with FileLock(project.run / ".lock"), pytest.raises(UserError, match="Another command"):
+    with FileLock(project.run / ".lock"), pytest.raises(UserError, match="Another job"):
         project.take(project.submit_tasks())

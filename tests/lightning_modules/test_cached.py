@@ -9,14 +9,14 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from semiseg.batch import Labeled, Views, WholeBatch
+from semiseg.batch import Views, WholeBatch, WholeImage
 from semiseg.datamodules.augment import rescaled_view
 from semiseg.datamodules.module import SegmentationData
+from semiseg.losses import soft_consistency_loss
 from semiseg.networks import LightViT
-from semiseg.networks.feature_crops import FeatureCrops
 from semiseg.networks.guided_vit import smooth_within_edges
-from semiseg.pseudo_labels import soft_consistency_loss
-from semiseg.runs.results import Run
+from semiseg.pseudo_labels import soft_labels
+from semiseg.training.cached_features import CachedFeatures, FeatureCrops
 from tests import tiny
 
 
@@ -24,7 +24,7 @@ from tests import tiny
 def test_rescaled_views_keep_image_and_mask_aligned_and_never_grow(height, width, bands, scale, flip):
     mask = (np.add.outer(np.arange(height) // 7, np.arange(width) // 5) % 2).astype(np.uint8)
     image = (50 + 200 * mask)[..., None].repeat(bands, 2)
-    view, labels = rescaled_view(image, mask, scale, flip, np.random.default_rng(0))
+    view, labels = rescaled_view(image, mask, np.random.default_rng(0), scale=scale, mirror=flip)
     assert view.shape == (*labels.shape, bands)
     assert labels.shape == pytest.approx((height * min(1, scale), width * min(1, scale)), abs=0.5)
     clear = np.abs(view[..., 0] - 150.0) > 80
@@ -46,11 +46,13 @@ def test_the_encoder_sees_only_so_many_labelled_views_and_the_same_after_a_resta
 def cropped(mask, rare=0.0, flip=True):
     """Forty crops of an image that shows its mask."""
     network = LightViT(encoder="test_vit", weights=False, frozen=True, cache_gb=0.1).build(2)
-    labeled = Labeled(255 * mask[None, None].expand(1, 3, -1, -1), mask[None])
+    labeled = WholeImage("key", 255 * mask[None, None].expand(1, 3, -1, -1), mask[None])
     torch.manual_seed(0)
-    crops = FeatureCrops(network, mask.flatten().bincount().tolist(), rare)
-    encoding, masks = crops(WholeBatch([labeled] * 40, [], torch.empty(0), 32, flip))
-    assert torch.equal(encoding.image[:, 0] > 0, masks == 1)
+    crops = FeatureCrops(CachedFeatures(rare_crops=rare), [network], mask.flatten().bincount().tolist())
+    nothing = torch.empty(0)
+    batch = WholeBatch([labeled] * 40, [], nothing, nothing, global_size=0, crop_size=32, flip=flip)
+    images, masks = crops(batch).labeled
+    assert torch.equal(network.encode(images).image[:, 0] > 0, masks == 1)
     return masks
 
 
@@ -70,13 +72,15 @@ def test_crops_are_mirrored_only_if_the_data_allows(flip):
 @given(st.integers(0, 999), st.sampled_from([0, 0.5, 1]), st.sampled_from([0, 0.6]))
 def test_soft_consistency_equals_a_naive_loop(seed, temperature, threshold):
     generator = torch.Generator().manual_seed(seed)
-    logits, taught = 2 * torch.randn(2, 2, 3, 4, 5, generator=generator)
+    logits, teacher_logits = 2 * torch.randn(2, 2, 3, 4, 5, generator=generator)
     total = 0.0
-    for ours, theirs in zip(*(x.movedim(1, -1).reshape(-1, 3) for x in (logits, taught)), strict=True):
+    for ours, theirs in zip(
+        *(x.movedim(1, -1).reshape(-1, 3) for x in (logits, teacher_logits)), strict=True
+    ):
         if theirs.softmax(0).max() >= threshold:
             target = (theirs / temperature).softmax(0) if temperature else theirs == theirs.max()
             total -= float((target * ours.log_softmax(0)).sum())
-    loss = soft_consistency_loss(logits, taught, temperature, threshold)
+    loss = soft_consistency_loss(logits, soft_labels(teacher_logits, temperature, threshold))
     assert float(loss) == pytest.approx(total / 40, abs=1e-5)
 
 
@@ -94,7 +98,7 @@ def test_smoothing_equals_a_naive_loop(dilation):
 
 def test_the_pool_joins_after_the_warm_up(tmp_path, scenes):
     tiny.fit(tmp_path / "run", "Cached", scenes, {"warmup": 0.5})
-    assert [*Run("", tmp_path / "run").history()["loss/unlabeled"]] == [3, 4]
+    assert [*tiny.history(tmp_path / "run")["loss/unlabeled"]] == [3, 4]
 
 
 @pytest.mark.parametrize("command", [["fit"], ["rounds", "--rounds=1", "--budget=2"]], ids=["fit", "rounds"])

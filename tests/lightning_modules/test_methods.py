@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from semiseg import lightning_modules
 from semiseg.batch import WholeBatch
 from semiseg.model import Model
-from semiseg.runs.results import Run
-from semiseg.training.ema import follow
+from semiseg.training.ema import update_ema
 from tests import tiny
 
 every_method = pytest.mark.parametrize("name", tiny.METHODS)
@@ -17,7 +16,7 @@ RML = "RobustMutualLearning"
 
 def losses(method, batch):
     torch.manual_seed(0)
-    return method.losses(batch) if method.views.strong else method.labeled_losses(batch.labeled)
+    return method.step_losses(batch)
 
 
 def test_every_method_is_under_contract():
@@ -30,13 +29,13 @@ def test_every_method_is_under_contract():
 def test_gradients_reach_all_trainable_parameters_and_no_teacher(tmp_path, scenes, name, model):
     method, batch = tiny.parts(tmp_path / "run", name, scenes, model)
     trainable = [weight for weight in method.parameters() if weight.requires_grad]
-    taught = [weight for key, weight in method.named_parameters() if "teachers" in key]
-    assert taught and not any(weight.requires_grad for weight in taught)
-    for weight in taught:
+    of_teachers = [weight for key, weight in method.named_parameters() if "teachers" in key]
+    assert of_teachers and not any(weight.requires_grad for weight in of_teachers)
+    for weight in of_teachers:
         weight.requires_grad_(True)  # so that only a missing no_grad could let a gradient through
     sum(losses(method.train(), batch).values()).backward()
     assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in trainable)
-    assert all(weight.grad is None for weight in taught)
+    assert all(weight.grad is None for weight in of_teachers)
     assert not any(module.training for key, module in method.named_modules() if "teachers." in key)
 
 
@@ -97,7 +96,7 @@ def test_the_pools_masks_change_no_loss_and_no_query(tmp_path, scenes):
             data={"labeled": "few.txt", "unlabeled": "pool.txt"},
             trainer={"callbacks": callbacks},
         )
-        results.append((Run("", folder).history()["loss/total"], tiny.read(folder / "query.json")))
+        results.append((tiny.history(folder)["loss/total"], tiny.read(folder / "query.json")))
     assert results[0] == results[1] == results[2]
 
 
@@ -164,10 +163,10 @@ def test_students_learn_from_both_teachers_and_not_from_each_other(tmp_path, sce
 def test_steps_stages_teachers_and_schedule_under_accumulation(tmp_path, scenes, monkeypatch):
     decays, frozen_at = [], []
     monkeypatch.setattr(
-        "semiseg.lightning_modules.base.follow", lambda *args: (decays.append(args[2]), follow(*args))
+        "semiseg.lightning_modules.base.update_ema", lambda *args: (decays.append(args[2]), update_ema(*args))
     )
     monkeypatch.setattr(
-        "semiseg.lightning_modules.rml.follow", lambda *_, decay: frozen_at.append(len(decays) // 2)
+        "semiseg.lightning_modules.rml.update_ema", lambda *_, decay: frozen_at.append(len(decays) // 2)
     )
     tiny.fit(
         tmp_path / "run",
@@ -176,7 +175,7 @@ def test_steps_stages_teachers_and_schedule_under_accumulation(tmp_path, scenes,
         {"ema_decay": 0.8},
         trainer={"max_steps": 10, "accumulate_grad_batches": 2},
     )
-    history = Run("", tmp_path / "run").history()
+    history = tiny.history(tmp_path / "run")
     assert decays[::2] == decays[1::2] == pytest.approx([0, 1 / 2, 2 / 3, 3 / 4, *[0.8] * 6])
     assert {*frozen_at} == {2, 6}
     assert history["lr/heads"] == pytest.approx(

@@ -8,12 +8,13 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from semiseg.losses import LabeledCriterion, LabeledLoss, class_aware_contrast, upsampling
+from semiseg.losses import LabeledCriterion, LabeledLoss, class_aware_contrast, consistency_loss
 from semiseg.losses.contrastive import balanced_cells
 from semiseg.losses.labeled import dice_loss
+from semiseg.networks import upsampling
 from semiseg.noise import complementary_masks, cutmix
-from semiseg.pseudo_labels import PseudoLabels, consistency_loss
-from semiseg.training.metrics import Confusion, class_ious, mean_iou
+from semiseg.pseudo_labels import PseudoLabels
+from semiseg.training.metrics import ConfusionMatrix, class_ious, mean_iou
 from semiseg.training.prototypes import Prototypes
 
 sides = st.integers(1, 50)
@@ -161,7 +162,7 @@ def test_dropout_masks_are_complementary_and_spare_half(images):
 
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_miou_comes_from_one_matrix_and_skips_absent_classes(deterministic):
-    confusion = Confusion(3, torch.device("cpu"))
+    confusion = ConfusionMatrix(3, torch.device("cpu"))
     torch.use_deterministic_algorithms(deterministic)
     try:
         confusion.add(torch.tensor([0, 0, 1, 2]).byte(), torch.tensor([0, 1, 1, 255]).byte())

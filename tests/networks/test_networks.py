@@ -6,11 +6,12 @@ import torch
 
 from semiseg.errors import UserError
 from semiseg.inference.tiling import Inference, Segmenter
-from semiseg.io.disk_cache import DiskCache
+from semiseg.io.cache import DiskCache
+from semiseg.io.tensors import load_tensors, save_tensors
 from semiseg.networks import DPT, SETR, DeepLabV2, GuidedViT, LightViT, Output, Smp
 from semiseg.networks.smp import Decoder
 from semiseg.networks.vit import DINOV2_SMALL
-from semiseg.training.ema import follow, frozen_copy
+from semiseg.training.ema import frozen_copy, update_ema
 
 NETWORKS = {
     **{kind.__name__: (kind, {"encoder": "test_vit"}) for kind in (DPT, GuidedViT, LightViT, SETR)},
@@ -35,7 +36,7 @@ def test_every_network_takes_any_size_and_trains_all_its_parameters(name):
     assert [
         key for key, weight in network.named_parameters() if weight.requires_grad and weight.grad is None
     ] == []
-    assert kind(**network.settings()).settings() == network.settings()
+    assert kind(**network.as_settings()["init_args"]).as_settings() == network.as_settings()
 
 
 def test_dpt_has_the_published_size():
@@ -70,7 +71,7 @@ def test_teacher_averages_parameters_and_buffers_and_shares_a_frozen_encoder():
     before = {key: value.clone() for key, value in teacher.state_dict().items()}
     student(images(2, 3, 64, 64))
     student.classifier.weight.data += 1
-    follow(teacher, student, 0.9)
+    update_ema(teacher, student, 0.9)
     assert teacher.backbone is student.backbone and not student.backbone.training
     for key, value in student.state_dict().items():
         if value.is_floating_point():
@@ -85,7 +86,7 @@ def test_cached_features_give_the_plain_loss_and_gradients_and_are_never_stale(m
     network.encode_cached(batch)
     plain = network(batch).logits
     with monkeypatch.context() as patch:
-        patch.setattr(network, "encode", None)
+        patch.setattr(network, "feature_maps", None)
         cached = network.decode_cached(network.encode_cached(batch)).logits
     torch.testing.assert_close(cached, plain, atol=5e-3, rtol=0)
     gradients = [
@@ -100,11 +101,11 @@ def test_cached_features_give_the_plain_loss_and_gradients_and_are_never_stale(m
 def test_the_cache_is_bounded_and_survives_a_damaged_entry():
     cache = DiskCache("bounded", 2**-10)
     for index in range(60):
-        cache.put(str(index), {"x": torch.zeros(10_000)})
+        save_tensors(cache, str(index), {"x": torch.zeros(10_000)})
         assert sum(path.stat().st_size for path in cache.folder.iterdir()) <= 2**20
-    assert cache.get("0") is None and cache.get("59") is not None
+    assert load_tensors(cache, "0") is None and load_tensors(cache, "59") is not None
     (cache.folder / "59.pt").write_bytes(b"cut short")
-    assert cache.get("59") is None
+    assert load_tensors(cache, "59") is None
 
 
 def by_colour(batch):

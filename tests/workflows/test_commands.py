@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import onnxruntime
@@ -10,7 +8,6 @@ import tifffile
 import torch
 from PIL import Image
 
-from semiseg.cli import COMMANDS
 from semiseg.io.images import read_image
 from semiseg.model import Model
 from tests import tiny
@@ -19,18 +16,6 @@ from tests import tiny
 @pytest.fixture
 def best(trained):
     return trained / "checkpoints/best.ckpt"
-
-
-def test_help_imports_no_torch():
-    program = "import sys, semiseg.cli; semiseg.cli.main(['--help']); assert 'torch' not in sys.modules"
-    assert "rounds" in subprocess.check_output([sys.executable, "-c", program], cwd=tiny.REPO, text=True)
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_has_help(command, capsys):
-    with pytest.raises(SystemExit) as stop:
-        tiny.run(command, "--help")
-    assert stop.value.code == 0 and f"semiseg {command}" in capsys.readouterr().out
 
 
 def test_metrics_name_the_teacher_that_validated_best(trained):
@@ -112,7 +97,7 @@ def test_predict_keeps_names_apart_and_goes_past_a_bad_file(tmp_path, best, refu
 
 def test_predict_never_writes_over_the_users_masks(tmp_path, scenes, best, refused):
     masks = shutil.copytree(scenes / "masks", tmp_path / "masks")
-    assert "no prediction" in refused(
+    assert "not a prediction" in refused(
         "predict", "--ckpt_path", best, "--input", scenes / "images", "--output", masks
     )
     assert (masks / "val/val_0000.png").read_bytes() == (scenes / "masks/val/val_0000.png").read_bytes()

@@ -6,16 +6,14 @@ import zipfile
 import pytest
 import yaml
 
-from semiseg.workflows.experiment import BUNDLED
+from semiseg.workflows.signature import bundled_configs
 from tests import tiny
 from tests.miniatures import make_miniature
 
-NAMES = sorted(path.relative_to(BUNDLED).with_suffix("").as_posix() for path in BUNDLED.rglob("*.yaml"))
 
-
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", bundled_configs())
 def test_every_config_runs_on_a_miniature(tmp_path, scenes, name):
-    settings, root = yaml.safe_load((BUNDLED / f"{name}.yaml").read_text()), scenes
+    settings, root = yaml.safe_load(bundled_configs()[name].read_text()), scenes
     options = ["--config", name] if "model" in settings else ["--config", "quickstart", "--config", name]
     for key, value in settings.get("model", {}).get("init_args", {}).items():
         if isinstance(value, dict) and "class_path" in value:

@@ -11,7 +11,6 @@ import pytest
 import torch
 from PIL import Image
 
-from semiseg.runs.results import Run
 from tests import tiny
 from tests.workflows.test_restarts import wait_for
 
@@ -129,7 +128,7 @@ def test_two_ranks_give_one_ranks_gradients_scores_and_query(two_nodes, tmp_path
     # With no confident pixel, ranks that see only ignored pixels, and fewer validation images than ranks:
     for name in tiny.METHODS:
         assert sum(map(sum, tiny.read(two_nodes / name / "confusion.json")["counts"])) == 96 * 128
-        assert len(Run("", two_nodes / name).history()["loss/total"]) == 4
+        assert len(tiny.history(two_nodes / name)["loss/total"]) == 4
 
 
 def test_a_signal_to_one_rank_stops_both_and_one_device_goes_on(tmp_path, scenes):
@@ -148,7 +147,7 @@ def test_a_signal_to_one_rank_stops_both_and_one_device_goes_on(tmp_path, scenes
     )
     assert 5 <= torch.load(tmp_path / "run/checkpoints/last.ckpt")["global_step"] < 60
     tiny.run(*options)
-    assert [*Run("", tmp_path / "run").history()["loss/total"]] == [*range(1, 61)]
+    assert [*tiny.history(tmp_path / "run")["loss/total"]] == [*range(1, 61)]
 
 
 def test_slurm_settings_that_disagree_fail_at_once(tmp_path, scenes, refused, monkeypatch):

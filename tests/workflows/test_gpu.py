@@ -10,7 +10,12 @@ from pytorch_lightning.strategies import DDPStrategy
 
 from semiseg.lightning_modules import Method
 from semiseg.model import Model
-from semiseg.workflows import fit
+from semiseg.runs.folder import RunFolder
+from semiseg.runs.pool import Pool
+from semiseg.workflows.fit import fit
+from semiseg.workflows.signature import parse
+from semiseg.workflows.training_run import TrainingRun
+from semiseg.workflows.training_settings import with_defaults
 from tests import tiny
 
 GPU = torch.cuda.is_available()
@@ -74,13 +79,14 @@ def share_the_card(rank, folder, scenes):
     device = torch.device(DEVICE, 0) if GPU else torch.device("cpu")
     for name in tiny.METHODS:
         for limit in ({"microseconds": 1}, None):
-            experiment = fit.FitExperiment("fit", tiny.config(folder / f"{name}{rank}", name, scenes))
-            run = experiment.fit(folder / name, device)
+            settings = with_defaults(parse(fit, tiny.config(folder / f"{name}{rank}", name, scenes)))
+            settings |= {"seed_everything": 0, "checkpoint_minutes": 10}
+            run = TrainingRun(settings, RunFolder(folder / name))
             strategy = DDPStrategy(parallel_devices=[device] * 2, process_group_backend="gloo")
-            run.trainer_options |= {"accelerator": DEVICE, "strategy": strategy, "max_time": limit}
-            run.data.scan()
+            run.trainer_arguments |= {"accelerator": DEVICE, "strategy": strategy, "max_time": limit}
+            run.scan(Pool(run.folder))
             run.data.catalog.test = []
-            run.run()
+            run.train(device)
 
 
 def test_two_gloo_ranks_share_the_card(tmp_path, scenes):

@@ -10,8 +10,7 @@ import pytorch_lightning as pl
 import torch
 
 from semiseg.lightning_modules import FixMatch
-from semiseg.runs.folder import claimed
-from semiseg.runs.results import Run
+from semiseg.runs.folder import RunFolder
 from tests import tiny
 
 KILLS = int(os.environ.get("SEMISEG_TEST_KILLS", 2))
@@ -53,7 +52,7 @@ def test_a_signalled_run_saves_and_goes_on_to_the_same_bits(
     assert torch.load(tmp_path / "run/checkpoints/last.ckpt")["global_step"] == -(-batches // parts)
     tiny.fit(tmp_path / "run", name, scenes, trainer=trainer)
     assert_same_run(tmp_path / "run", tmp_path / "alone")
-    histories = [Run("", tmp_path / folder).history() for folder in ("run", "alone")]
+    histories = [tiny.history(tmp_path / folder) for folder in ("run", "alone")]
     assert histories[0]["val/miou"] == histories[1]["val/miou"] and [*histories[0]["val/miou"]] == [3, 6, 7]
 
 
@@ -125,7 +124,7 @@ def test_a_time_limit_pauses_the_run(tmp_path, scenes):
 
 
 def test_two_jobs_cannot_write_one_folder(tmp_path, scenes):
-    with claimed(tmp_path / "run"):
+    with RunFolder(tmp_path / "run").claim():
         assert "Another job" in tiny.finish(tiny.start("fit", *tiny.config(tmp_path / "run", root=scenes)), 1)
 
 

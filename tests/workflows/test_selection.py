@@ -8,7 +8,6 @@ from semiseg.acquisition import STRATEGIES
 from semiseg.acquisition.scoring import PoolScorer
 from semiseg.datasets.scenes import draw_scene, write_scenes
 from semiseg.model import Model
-from semiseg.runs.pool import Pool
 from tests import tiny
 
 NO_CHECKPOINT = ["--encoder", "test_vit", "--weights", "false"]
@@ -68,7 +67,7 @@ def test_no_image_is_chosen_twice_while_files_change(tmp_path, scenes, capsys):
             shutil.copy(scenes / "images/val/val_0000.png", root / "0_added.png")
     assert len(seen) == len(set(seen)) == 17
     messages = capsys.readouterr().err
-    assert "only 5 images are left" in messages and "Skipping broken.png" in messages
+    assert "only 5 images left" in messages and "Skipping broken.png" in messages
     assert select(root, run, 6, *NO_CHECKPOINT) == []
 
 
@@ -121,7 +120,7 @@ def test_a_warm_round_starts_from_the_last_model(tmp_path, all_labelled):
     [
         "semiseg.acquisition.query.Pool.save",
         "semiseg.acquisition.query.pack_query",
-        "semiseg.workflows.fit.score",
+        "semiseg.workflows.training_run.score",
     ],
 )
 def test_rounds_that_die_around_the_query_end_with_the_same_queries(
@@ -137,7 +136,7 @@ def test_rounds_that_die_around_the_query_end_with_the_same_queries(
         rounds("killed")
     rounds("killed")
     assert tiny.queries(tmp_path / "killed") == tiny.queries(tmp_path / "alone")
-    assert Pool.load(tmp_path / "killed").entries == Pool.load(tmp_path / "alone").entries
+    assert tiny.read(tmp_path / "killed/pool.json") == tiny.read(tmp_path / "alone/pool.json")
 
 
 def test_rounds_wait_for_people_and_go_on_after_an_import(tmp_path, all_labelled, capsys):

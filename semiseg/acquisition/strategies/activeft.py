@@ -1,7 +1,7 @@
 """ActiveFT: centres that match the pool's distribution and repel each other, then their nearest images."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -9,96 +9,119 @@ from torch import Tensor
 
 from semiseg.acquisition.clustering import (
     centred_directions,
+    kmeans_plus_plus,
     nearest,
     representatives,
-    rows_at_once,
-    spread_start,
+    rows_per_chunk,
 )
 from semiseg.acquisition.descriptors import Descriptors
-from semiseg.acquisition.strategies.base import Selection, need, strategy
+from semiseg.acquisition.strategies.base import Selection, Strategy, required
+from semiseg.errors import require_positive
 
 
 def loss_and_gradient(
     features: Tensor, centres: Tensor, frozen: Tensor, covered: Tensor, temperature: float, balance: float
 ) -> tuple[Tensor, Tensor]:
-    """The loss of unit `features [N, E]`, and its gradient at the unit `centres [B, E]`.
+    """Return ActiveFT's loss, and its gradient at the centres, [B, E].
 
-    Features nearer to one of the `frozen [L, E]` centres, at squared distance `covered [N]`, give no gradient
-    and add 0. The gradient is written out because autograd would hold several `[N, E]` and `[B, B]` tensors.
+    With c(i) the centre nearest to feature i, t the temperature and k running over all centres:
+
+        L = mean_i softplus(log balance + log sum_k exp(centre_c(i) . centre_k / t) - f_i . centre_c(i) / t)
+
+    The gradient is written out because autograd would hold several [N, E] and [B, B] tensors.
+
+    Args:
+        features: Unit vectors [N, E].
+        centres: Unit vectors [B, E].
+        frozen: Centres [L, E] that repel the others, but do not move.
+        covered: Each feature's squared distance [N] to those. A feature nearer to one of them adds 0.
+        temperature: Divides every cosine.
+        balance: The weight of the repulsion.
     """
-    everyone = torch.cat([centres, frozen])
+    all_centres = torch.cat([centres, frozen])
     log_partition, repulsion = [], []
-    for chunk in centres.split(rows_at_once(len(everyone))):
-        logits = chunk @ everyone.T / temperature
+    for chunk in centres.split(rows_per_chunk(len(all_centres))):
+        logits = chunk @ all_centres.T / temperature
         log_partition.append(logits.logsumexp(1))
-        repulsion.append(logits.softmax(1) @ everyone)
+        repulsion.append(logits.softmax(1) @ all_centres)
 
-    distances, owners = nearest(features, centres)
-    similarity = 1 - distances / 2
-    excess = math.log(balance) + torch.cat(log_partition)[owners] - similarity / temperature
-    excess[covered < distances] = -math.inf
-    weights = excess.sigmoid() / (temperature * len(features))
+    distances, assignments = nearest(features, centres)
+    cosines = 1 - distances / 2
+    exponents = math.log(balance) + torch.cat(log_partition)[assignments] - cosines / temperature
+    exponents[covered < distances] = -math.inf
+    weights = exponents.sigmoid() / (temperature * len(features))
 
-    counts = owners.bincount(minlength=len(centres))
-    members = owners.argsort(stable=True)
+    counts = assignments.bincount(minlength=len(centres))
+    by_centre = assignments.argsort(stable=True)
     attraction = F.embedding_bag(
-        members, features, counts.cumsum(0) - counts, mode="sum", per_sample_weights=weights[members]
+        by_centre,
+        features,
+        offsets=counts.cumsum(0) - counts,
+        mode="sum",
+        per_sample_weights=weights[by_centre],
     )
-    mass = owners.bincount(weights, minlength=len(centres))
-    return F.softplus(excess).mean(), mass[:, None] * torch.cat(repulsion) - attraction
+    total_weights = assignments.bincount(weights, minlength=len(centres))
+    return F.softplus(exponents).mean(), total_weights[:, None] * torch.cat(repulsion) - attraction
 
 
-def optimise_centres(
-    features: Tensor,
-    start: Tensor,
-    frozen: Tensor,
-    covered: Tensor,
-    *,
-    steps: int,
-    lr: float,
-    temperature: float,
-    balance: float,
-) -> Tensor:
-    """The unit centres `[B, E]` after full-batch Adam from `start`."""
-    raw = start.clone().requires_grad_()
-    optimiser = torch.optim.Adam([raw], lr=lr)
-    for _ in range(steps):
-        centres = F.normalize(raw, dim=1)
-        _, gradient = loss_and_gradient(features, centres.detach(), frozen, covered, temperature, balance)
-        optimiser.zero_grad()
-        centres.backward(gradient)
-        optimiser.step()
-    return F.normalize(raw.detach(), dim=1)
-
-
-@strategy
-def activeft(
-    descriptors: Descriptors,
-    labeled: Sequence[int],
-    budget: int,
-    generator: torch.Generator,
-    *,
-    steps: int = 300,
-    lr: float = 1e-3,
-    temperature: float = 0.07,
-    balance: float = 1.0,
-) -> Selection:
+@dataclass(frozen=True)
+class ActiveFT(Strategy):
     """ActiveFT (Xie et al., Active Finetuning, arXiv 2303.14382), with the loss of the authors' code.
 
-    Fits `budget` centres to the embeddings `[N, E]`. Each takes its most similar image, whose score is the
+    It fits `budget` centres to the embeddings [N, E]. Each takes its most similar image, whose score is the
     share of the unlabelled pool that the centre stands for.
 
-    Departures: embeddings are centred on the pool's mean; centres start by greedy k-means++, since a random
-    start leaves whole scenes without one and the loss does not move them that far; labelled images are
-    frozen centres, which repel the others and claim the images near them.
+    Departures from the paper:
+
+    - Embeddings are centred on the pool's mean.
+    - Centres start by greedy k-means++. A random start leaves whole scenes without one, and the loss
+      does not move them that far.
+    - Labelled images are frozen centres, which repel the others and claim the images near them.
+
+    Args:
+        steps: Full-batch Adam steps.
+        lr: Their learning rate.
+        temperature: Divides every cosine.
+        balance: The weight of the repulsion.
     """
-    features = centred_directions(need(descriptors.embeddings, "embedding"))
-    free = descriptors.unlabeled(labeled)
-    frozen, features = features[list(labeled)], features[free]
-    covered, _ = nearest(features, frozen)
-    start = spread_start(features, covered, budget, generator)
-    centres = optimise_centres(
-        features, start, frozen, covered, steps=steps, lr=lr, temperature=temperature, balance=balance
-    )
-    picks, shares = representatives(features, covered, centres)
-    return Selection.best(free[picks], shares, budget)
+
+    needs_model = False
+    steps: int = 300
+    lr: float = 1e-3
+    temperature: float = 0.07
+    balance: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_positive(**vars(self))
+
+    def choose(
+        self, descriptors: Descriptors, labeled: list[int], budget: int, generator: torch.Generator
+    ) -> Selection:
+        """Fit the centres, and take the image nearest to each."""
+        directions = centred_directions(required(descriptors.embeddings, "embedding"))
+        unlabeled = descriptors.unlabeled(labeled)
+        frozen, features = directions[labeled], directions[unlabeled]
+        covered, _ = nearest(features, frozen)
+        start = kmeans_plus_plus(features, covered, budget, generator)
+        centres = self.fit_centres(features, start, frozen, covered)
+        picks, shares = representatives(features, covered, centres)
+        return Selection.best(unlabeled[picks], shares, budget)
+
+    def fit_centres(self, features: Tensor, start: Tensor, frozen: Tensor, covered: Tensor) -> Tensor:
+        """Return the unit centres [B, E] after full-batch Adam from `start`."""
+        free_vectors = start.clone().requires_grad_()
+        optimiser = torch.optim.Adam([free_vectors], lr=self.lr)
+        for _ in range(self.steps):
+            centres = F.normalize(free_vectors, dim=1)
+            _, gradient = loss_and_gradient(
+                features,
+                centres.detach(),
+                frozen,
+                covered,
+                temperature=self.temperature,
+                balance=self.balance,
+            )
+            optimiser.zero_grad()
+            centres.backward(gradient)
+            optimiser.step()
+        return F.normalize(free_vectors.detach(), dim=1)

@@ -1,18 +1,20 @@
-"""The contract that every strategy shares: its result, and the checks on its arguments."""
+"""The base class of all selection strategies."""
 
-import functools
-import inspect
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor
 
 from semiseg.acquisition.descriptors import Descriptors
-from semiseg.errors import UserError
+from semiseg.errors import UserError, did_you_mean
+from semiseg.io.files import JsonObject
+from semiseg.io.parsing import Group, Settings, class_path, constructor_parameters, init_args
 
+Part = TypeVar("Part")
 log = logging.getLogger(__name__)
 
 
@@ -24,74 +26,90 @@ class Selection(NamedTuple):
 
     @classmethod
     def best(cls, images: Tensor, scores: Tensor, budget: int) -> "Selection":
-        """The `budget` images with the highest scores. Ties keep their order."""
+        """Take the `budget` images [n] with the highest scores [n]. Ties keep their order."""
         order = scores.argsort(descending=True, stable=True)[:budget]
         return cls(images[order].tolist(), scores[order].tolist())
 
 
-Strategy = Callable[..., Selection]
-_Strategy = TypeVar("_Strategy", bound=Strategy)
-_Part = TypeVar("_Part")
+class Strategy(ABC):
+    """A subclass writes `choose`. Its typed constructor arguments are its settings.
 
-# Any other number must be positive.
-_RANGES = {"alpha": (0, 1), "episodes": (2, math.inf), "weight_decay": (0, math.inf)}
+    It keeps each argument in an attribute of the same name, as a dataclass does.
+    """
 
+    needs_model: ClassVar[bool] = True
+    """Whether it reads a trained model's predictions, and not only an encoder's features."""
 
-def strategy(function: _Strategy) -> _Strategy:
-    """Check a strategy's arguments, so that its body sees distinct labels and a budget it can meet."""
+    @abstractmethod
+    def choose(
+        self, descriptors: Descriptors, labeled: list[int], budget: int, generator: torch.Generator
+    ) -> Selection:
+        """Choose `budget` distinct images outside `labeled`. There are at least that many.
 
-    @functools.wraps(function)
-    def checked(
+        Args:
+            descriptors: What is known of every image, labelled ones included.
+            labeled: The indices of the images that have a label or were asked for, ascending.
+            budget: How many to choose, at least 1.
+            generator: The source of every random draw.
+        """
+
+    def __call__(
+        self,
         descriptors: Descriptors,
         labeled: Sequence[int],
         budget: int,
         generator: torch.Generator,
-        **options: Any,
+        **options: object,
     ) -> Selection:
-        check_keywords(function, options)
+        """Check the request, `choose`, and check the choice. `options` replace some settings."""
+        if options:
+            return self.with_options(options)(descriptors, labeled, budget, generator)
         if budget < 0:
             raise UserError(f"The budget is {budget}. Give the number of images to choose.")
-        labeled = sorted({int(index) for index in labeled})
-        if outside := [index for index in labeled if not 0 <= index < len(descriptors)]:
+        taken = sorted({int(index) for index in labeled})
+        if outside := [index for index in taken if not 0 <= index < len(descriptors)]:
             raise UserError(f"Labelled index {outside[0]} is not one of the {len(descriptors)} images.")
-        budget = min(budget, len(descriptors) - len(labeled))
+        budget = min(budget, len(descriptors) - len(taken))
         if budget == 0:
             return Selection([], [])
         # Some strategies train, and all need full precision, whatever mode the caller is in.
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-            return function(descriptors, labeled, budget, generator, **options)
+            indices, scores = self.choose(descriptors, taken, budget, generator)
+        selection = Selection([int(index) for index in indices], [float(score) for score in scores])
+        self._check(selection, set(descriptors.unlabeled(taken).tolist()), budget)
+        return selection
 
-    return cast(_Strategy, checked)
+    @classmethod
+    def from_options(cls, options: Settings) -> Self:
+        """Make the strategy from settings that are checked against its constructor."""
+        known = constructor_parameters(cls)
+        for name in options.keys() - known.keys():
+            choices = f"Its options are: {', '.join(known)}." if known else "It takes none."
+            raise UserError(f"{cls.__name__} has no option {name!r}.{did_you_mean(name, known)} {choices}")
+        return Group("options", cls).instantiate(options) if known else cls()
+
+    def with_options(self, options: Settings) -> Self:
+        """Return the strategy with some settings replaced."""
+        return self.from_options({**init_args(self), **options}) if options else self
+
+    def as_settings(self) -> JsonObject:
+        """Describe the strategy as a config would."""
+        return {"class_path": class_path(type(self)), "init_args": init_args(self)}
+
+    def _check(self, selection: Selection, unlabeled: set[int], budget: int) -> None:
+        name = type(self).__name__
+        new_images = unlabeled.intersection(selection.indices)
+        if not len(selection.indices) == len(new_images) == budget:
+            raise UserError(
+                f"{name} returned {len(selection.indices)} images, of which {len(new_images)} are distinct "
+                f"and unlabelled. Its `choose` must return {budget} such images."
+            )
+        if len(selection.scores) != budget or not all(math.isfinite(score) for score in selection.scores):
+            raise UserError(f"{name} must return a finite score for each image that it chooses.")
 
 
-def check_keywords(function: Strategy, options: Mapping[str, Any]) -> None:
-    """Refuse options that `function` lacks, and values unlike its defaults."""
-    parameters = inspect.signature(function).parameters.values()
-    defaults = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
-    for name, value in options.items():
-        if name not in defaults:
-            valid = f"Its options are: {', '.join(defaults)}." if defaults else "It takes none."
-            raise UserError(f"The strategy {function.__name__} has no option {name!r}. {valid}")
-        if wanted := _unmet_rule(name, value, defaults[name]):
-            raise UserError(f"The option {name} of {function.__name__} is {value!r}; it must be {wanted}.")
-
-
-def _unmet_rule(name: str, value: Any, default: Any) -> str | None:
-    if isinstance(default, bool):
-        return None if isinstance(value, bool) else "true or false"
-    kind, noun = (int, "a whole number") if isinstance(default, int) else (int | float, "a number")
-    if isinstance(value, bool) or not isinstance(value, kind) or not math.isfinite(value):
-        return noun
-    if name not in _RANGES:
-        return None if value > 0 else "above 0"
-    low, high = _RANGES[name]
-    if value < low:
-        return f"at least {low}"
-    return None if value <= high else f"at most {high}"
-
-
-def need(part: _Part | None, name: str) -> _Part:
-    """A part of the descriptors that the strategy cannot do without."""
+def required(part: Part | None, name: str) -> Part:
+    """Return a part of the descriptors that a strategy cannot do without, or say that it is missing."""
     if part is None:
         raise UserError(
             f"This strategy needs each image's {name}, which the descriptors lack. "
@@ -101,7 +119,7 @@ def need(part: _Part | None, name: str) -> _Part:
 
 
 def sample_pool(images: Tensor, limit: int, generator: torch.Generator) -> Tensor:
-    """At most `limit` of the images, shuffled."""
+    """Return at most `limit` of the images, shuffled."""
     if len(images) > limit:
-        log.warning("Choosing among a random %d of %d images; raise max_pool for more.", limit, len(images))
+        log.warning(f"Choosing among a random {limit} of {len(images)} images. Raise max_pool for more.")
     return images[torch.randperm(len(images), generator=generator)[:limit]]

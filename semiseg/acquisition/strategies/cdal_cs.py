@@ -1,67 +1,76 @@
 """CDAL's contextual diversity, and k-centre selection under it."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from semiseg.acquisition.descriptors import Confusion, Descriptors
-from semiseg.acquisition.k_centre import farthest_first
-from semiseg.acquisition.strategies.base import Selection, need, strategy
+from semiseg.acquisition.descriptors import ClassConfusion, Descriptors
+from semiseg.acquisition.k_centre import k_centre_greedy
+from semiseg.acquisition.strategies.base import Selection, Strategy, required
 
 PROBABILITY_FLOOR = 1e-12
 
 
 def kl_factors(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Matrices `[n, 2C + 2]` with `left[i] @ right[j]` the symmetric KL divergence of rows i and j."""
+    """Factor the symmetric KL divergence of distributions [n, C] into two matrices [n, 2C + 2].
+
+    left[i] . right[j] = (p_i . log p_i + p_j . log p_j - p_i . log p_j - p_j . log p_i) / 2
+    """
     logs = rows.clamp_min(PROBABILITY_FLOOR).log()
-    own = (rows * logs).sum(1, keepdim=True)
-    ones = torch.ones_like(own)
-    return torch.cat([own, ones, rows, logs], 1), torch.cat([ones, own, -logs, -rows], 1) / 2
+    negative_entropy = (rows * logs).sum(1, keepdim=True)
+    ones = torch.ones_like(negative_entropy)
+    left = torch.cat([negative_entropy, ones, rows, logs], 1)
+    right = torch.cat([ones, negative_entropy, -logs, -rows], 1) / 2
+    return left, right
 
 
-def contextual_distance(confusion: Confusion, first: Tensor, second: Tensor, average: bool = False) -> Tensor:
-    """Symmetric KL between images `[n]` and `[m]`, summed or averaged over shared classes, as `[n, m]`.
+def contextual_distance(
+    confusion: ClassConfusion, first: Tensor, second: Tensor, average: bool = False
+) -> Tensor:
+    """Return the symmetric KL between images [n] and [m], summed or averaged over shared classes, [n, m].
 
     Images that share no class are infinitely far apart.
     """
     total = confusion.rows.new_zeros(len(first), len(second))
-    for (holders, rows), (other_holders, other_rows) in zip(
-        confusion.by_class(first), confusion.by_class(second), strict=True
-    ):
-        if len(holders) and len(other_holders):
-            left = kl_factors(rows)[0]
+    by_class = zip(confusion.by_class(first), confusion.by_class(second), strict=True)
+    for (positions, rows), (other_positions, other_rows) in by_class:
+        if len(positions) and len(other_positions):
+            left, _ = kl_factors(rows)
             right = left.new_zeros(len(second), left.shape[1])
-            right[other_holders] = kl_factors(other_rows)[1]
-            total.index_add_(0, holders, left @ right.T)
-    shared = confusion.shares[first].sign() @ confusion.shares[second].sign().T
+            _, right[other_positions] = kl_factors(other_rows)
+            total.index_add_(0, positions, left @ right.T)
+    shared_classes = confusion.shares[first].sign() @ confusion.shares[second].sign().T
     if average:
-        total /= shared
-    return total.clamp_min_(0).masked_fill_(shared == 0, math.inf)
+        total /= shared_classes
+    return total.clamp_min_(0).masked_fill_(shared_classes == 0, math.inf)
 
 
-@strategy
-def cdal_cs(
-    descriptors: Descriptors,
-    labeled: Sequence[int],
-    budget: int,
-    generator: torch.Generator,
-    *,
-    average: bool = False,
-) -> Selection:
+@dataclass(frozen=True)
+class CDALCoreSet(Strategy):
     """CDAL-CS (Agarwal et al., Contextual Diversity for Active Learning, arXiv 2008.05723).
 
-    Greedy k-centre on class confusion `[N, C, C]`, of which only the present rows are stored. The score is
-    the distance to the nearest labelled or earlier image. `average` divides a distance by the number of
-    shared classes, as the authors' core-set script does; the paper sums.
+    Greedy k-centre on class confusion [N, C, C]. The score is the distance to the nearest labelled or
+    earlier image.
 
-    Departures: images with no class in common are infinitely far apart, not at 0, so a wholly novel image
-    comes first; probabilities are floored at 1e-12; the first pick is random only if nothing is labelled.
+    Departures from the paper:
+
+    - Images with no class in common are infinitely far apart, not at 0, so a wholly novel image comes first.
+    - Probabilities are floored at 1e-12.
+    - The first pick is random only if nothing is labelled.
+
+    Args:
+        average: Average over the shared classes, as the authors' core-set script does. The paper sums.
     """
-    confusion = need(descriptors.confusion, "class confusion")
 
-    def distance(first: Tensor, second: Tensor) -> Tensor:
-        return contextual_distance(confusion, first, second, average)
+    average: bool = False
 
-    return farthest_first(distance, len(descriptors), labeled, budget, generator)
+    def choose(
+        self, descriptors: Descriptors, labeled: list[int], budget: int, generator: torch.Generator
+    ) -> Selection:
+        """Take the image farthest from all others so far, `budget` times."""
+        confusion = required(descriptors.confusion, "class confusion")
+        distance = partial(contextual_distance, confusion, average=self.average)
+        return Selection(*k_centre_greedy(distance, len(descriptors), labeled, budget, generator))

@@ -1,8 +1,6 @@
 """Covering the kinds of patch in a pool, so that small things count as much as large ones."""
 
-import math
-from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -10,88 +8,73 @@ from torch import Tensor
 
 from semiseg.acquisition.clustering import lloyd, nearest
 from semiseg.acquisition.descriptors import Descriptors, Patches
-from semiseg.acquisition.strategies.base import Selection, need, strategy
+from semiseg.acquisition.strategies.base import Selection, Strategy, required
+from semiseg.errors import require_positive
 
-GROUPS = 32
-WIDTH = 128
-FEWEST_KINDS, MOST_KINDS = 256, 2048
-SAMPLE = 30_000
-
-
-@torch.no_grad()
-def group_patches(feature_map: Tensor) -> dict[str, Tensor]:
-    """Sum up an encoder map `[D, h, w]` as 32 groups of like cells: `patches [32, 128]` and their `areas`.
-
-    The groups start from cells that are far apart, so that a small object gets one of its own.
-    """
-    with torch.autocast("cpu", enabled=False):
-        cells = F.normalize(feature_map.flatten(1).T.float().cpu(), dim=1) @ _projection(len(feature_map))
-        gaps, starts = (cells - cells.mean(0)).square().sum(1), []
-        for _ in range(GROUPS):
-            starts.append(int(gaps.argmax()))
-            gaps = gaps.minimum((cells - cells[starts[-1]]).square_().sum(1))
-        centres = lloyd(cells, torch.full_like(gaps, math.inf), cells[starts], steps=3)
-        counts = nearest(cells, centres)[1].bincount(minlength=GROUPS)
-    return {"patches": centres.half(), "areas": counts / len(cells)}
+FEWEST_CLUSTERS, MOST_CLUSTERS = 256, 2048
+SAMPLE_SIZE = 30_000
 
 
-@lru_cache
-def _projection(channels: int) -> Tensor:
-    """Fixed orthogonal directions, which keep distances roughly and an image's summary at 8 KB."""
-    return torch.nn.init.orthogonal_(torch.empty(channels, WIDTH), generator=torch.Generator().manual_seed(0))
-
-
-@strategy
-def coverage(
-    descriptors: Descriptors,
-    labeled: Sequence[int],
-    budget: int,
-    generator: torch.Generator,
-    *,
-    kinds_per_image: int = 10,
-    area: float = 0.002,
-    candidates: int = 4096,
-) -> Selection:
-    """Greedily raise the mean, over kinds of patch, of log(1 + the labelled area of that kind / `area`).
+@dataclass(frozen=True)
+class Coverage(Strategy):
+    """Greedily raises the mean, over kinds of patch, of log(1 + the labelled area of that kind / `area`).
 
     The kinds are k-means clusters of the pool's patches. The score is what an image added to that mean.
+
+    Args:
+        kinds_per_image: Clusters for each labelled or chosen image, with 256 to 2,048 in all.
+        area: The share of one image from which more of a kind counts less and less.
+        candidates: In a larger pool, each pick is the best of a new random sample of this size.
     """
-    patches = need(descriptors.patches, "patches")
-    count = min(max(kinds_per_image * (len(labeled) + budget), FEWEST_KINDS), MOST_KINDS)
-    kinds = _kinds(patches, count, generator)
-    areas = patches.areas / area
-    covered = torch.zeros(count).index_add_(0, kinds[list(labeled)].flatten(), areas[list(labeled)].flatten())
-    areas = _merged(kinds, areas)
-    free, picks, gains = descriptors.unlabeled(labeled), [], []
-    for _ in range(budget):
-        # Looking at a random part of a large pool loses little (Mirzasoleiman et al., 2015).
-        seen = (
-            free
-            if len(free) <= candidates
-            else free[torch.randint(len(free), (candidates,), generator=generator)]
-        )
-        gain, best = (areas[seen] / (1 + covered[kinds[seen]])).log1p().sum(1).max(0)
-        pick = seen[best]
-        covered.index_add_(0, kinds[pick], areas[pick])
-        free = free[free != pick]
-        picks.append(pick)
-        gains.append(gain / count)
-    return Selection.best(torch.stack(picks), torch.stack(gains), budget)
+
+    needs_model = False
+    kinds_per_image: int = 10
+    area: float = 0.002
+    candidates: int = 4096
+
+    def __post_init__(self) -> None:
+        require_positive(**vars(self))
+
+    def choose(
+        self, descriptors: Descriptors, labeled: list[int], budget: int, generator: torch.Generator
+    ) -> Selection:
+        """Take the image that adds most coverage, `budget` times."""
+        patches = required(descriptors.patches, "patches")
+        count = min(max(self.kinds_per_image * (len(labeled) + budget), FEWEST_CLUSTERS), MOST_CLUSTERS)
+        clusters = _cluster(patches, count, generator)
+        areas = patches.areas / self.area
+        covered = torch.zeros(count).index_add_(0, clusters[labeled].flatten(), areas[labeled].flatten())
+        areas = _merge_areas(clusters, areas)
+        unlabeled, picks, gains = descriptors.unlabeled(labeled), [], []
+        for _ in range(budget):
+            candidates = unlabeled
+            # Looking at a random part of a large pool loses little (Mirzasoleiman et al., 2015).
+            if len(unlabeled) > self.candidates:
+                candidates = unlabeled[torch.randint(len(unlabeled), (self.candidates,), generator=generator)]
+            # log(1 + covered + area) - log(1 + covered)
+            gain, best = (areas[candidates] / (1 + covered[clusters[candidates]])).log1p().sum(1).max(0)
+            pick = candidates[best]
+            covered.index_add_(0, clusters[pick], areas[pick])
+            unlabeled = unlabeled[unlabeled != pick]
+            picks.append(pick)
+            gains.append(gain / count)
+        return Selection.best(torch.stack(picks), torch.stack(gains), budget)
 
 
-def _kinds(patches: Patches, count: int, generator: torch.Generator) -> Tensor:
-    """The cluster of each group of each image, `[N, G]`. Clusters are fitted to a sample drawn by area."""
-    images = torch.randint(len(patches.areas), (SAMPLE,), generator=generator)
+def _cluster(patches: Patches, count: int, generator: torch.Generator) -> Tensor:
+    """Return the cluster of each group of each image, [N, G]. They are fitted to a sample drawn by area."""
+    images = torch.randint(len(patches.areas), (SAMPLE_SIZE,), generator=generator)
     groups = torch.multinomial(patches.areas[images], 1, generator=generator)[:, 0]
-    sample, vectors = patches.vectors[images, groups].float(), patches.vectors.flatten(0, 1)
+    sample = patches.vectors[images, groups].float()
     mean = sample.mean(0)
     sample = F.normalize(sample - mean, dim=1)
-    centres = lloyd(sample, torch.full((len(sample),), math.inf), sample[:count], steps=10)
-    owners = [nearest(F.normalize(part - mean, dim=1), centres)[1] for part in vectors.split(SAMPLE)]
-    return torch.cat(owners).view_as(patches.areas)
+    centres = lloyd(sample, sample[:count], steps=10)
+    chunks = patches.vectors.flatten(0, 1).split(SAMPLE_SIZE)
+    assignments = [nearest(F.normalize(chunk - mean, dim=1), centres).indices for chunk in chunks]
+    return torch.cat(assignments).view_as(patches.areas)
 
 
-def _merged(kinds: Tensor, areas: Tensor) -> Tensor:
-    """Move the area of an image's groups of one kind to the first of them."""
-    first = [(part[:, :, None] == part[:, None]).byte().argmax(2) for part in kinds.split(4096)]
+def _merge_areas(clusters: Tensor, areas: Tensor) -> Tensor:
+    """Move the area of an image's groups of one cluster to the first of them."""
+    first = [(chunk[:, :, None] == chunk[:, None]).byte().argmax(2) for chunk in clusters.split(4096)]
     return torch.zeros_like(areas).scatter_add_(1, torch.cat(first), areas)

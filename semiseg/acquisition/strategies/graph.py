@@ -2,13 +2,13 @@
 
 import math
 import warnings
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import FunctionCtx
 
-from semiseg.acquisition.clustering import lloyd, nearest, rows_at_once, spread_start
+from semiseg.acquisition.clustering import kmeans_plus_plus, lloyd, rows_per_chunk
 
 EXACT_NODES = 30_000
 NODES_PER_CELL = 1000
@@ -16,13 +16,13 @@ CELLS_PER_NODE = 8
 
 
 def nearest_neighbours(vectors: Tensor, k: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Cosines `[n, k]` and indices of each unit vector's most similar others; approximate if n is large."""
+    """Return the cosines and indices [n, k] of each unit vector's neighbours, approximate if n is large."""
     cosines = vectors.new_zeros(len(vectors), k)
     neighbours = torch.zeros(len(vectors), k, dtype=torch.long)
     for members, candidates in _search_cells(vectors, generator):
         others = vectors[candidates]
         found = min(k, len(candidates) - 1)
-        for rows in members.split(rows_at_once(len(candidates))):
+        for rows in members.split(rows_per_chunk(len(candidates))):
             table = vectors[rows] @ others.T
             table[torch.arange(len(rows)), torch.searchsorted(candidates, rows)] = -math.inf
             best = table.topk(found)
@@ -31,7 +31,7 @@ def nearest_neighbours(vectors: Tensor, k: int, generator: torch.Generator) -> t
 
 
 def _search_cells(vectors: Tensor, generator: torch.Generator) -> list[tuple[Tensor, Tensor]]:
-    """Groups of nodes, each with the ascending nodes among which its neighbours are sought.
+    """Return groups of nodes, each with the ascending nodes among which its neighbours are sought.
 
     A large graph is cut into k-means cells, and a node is a candidate in the few cells nearest to it.
     """
@@ -39,20 +39,18 @@ def _search_cells(vectors: Tensor, generator: torch.Generator) -> list[tuple[Ten
     if len(vectors) <= EXACT_NODES:
         return [(nodes, nodes)]
     cells = len(vectors) // NODES_PER_CELL
-    uncovered, _ = nearest(vectors, vectors[:0])
-    centres = lloyd(vectors, uncovered, spread_start(vectors, uncovered, cells, generator), steps=5)
-    chunks = vectors.split(rows_at_once(cells))
-    close = torch.cat(
-        [
-            torch.cdist(each, centres).topk(min(CELLS_PER_NODE, cells), largest=False).indices
-            for each in chunks
-        ]
+    uncovered = torch.full((len(vectors),), math.inf, dtype=vectors.dtype)
+    centres = lloyd(vectors, kmeans_plus_plus(vectors, uncovered, cells, generator), steps=5)
+    distances = (torch.cdist(chunk, centres) for chunk in vectors.split(rows_per_chunk(cells)))
+    near_cells = torch.cat(
+        [each.topk(min(CELLS_PER_NODE, cells), largest=False).indices for each in distances]
     )
-    return [(nodes[close[:, 0] == cell], nodes[(close == cell).any(1)]) for cell in close[:, 0].unique()]
+    own_cell = near_cells[:, 0]
+    return [(nodes[own_cell == cell], nodes[(near_cells == cell).any(1)]) for cell in own_cell.unique()]
 
 
 def normalised_adjacency(cosines: Tensor, neighbours: Tensor) -> Tensor:
-    """Sparse `D^-1/2 (A + I) D^-1/2`, with A the positive cosines made symmetric by their maximum."""
+    """Return the sparse `D^-1/2 (A + I) D^-1/2`, where A = max(S, S^T) of the positive cosines S."""
     size, k = neighbours.shape
     nodes = torch.arange(size)
     source, target, weights = nodes.repeat_interleave(k), neighbours.flatten(), cosines.flatten()
@@ -67,9 +65,8 @@ def normalised_adjacency(cosines: Tensor, neighbours: Tensor) -> Tensor:
 
 
 def _sparse(rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
-    return torch.sparse_coo_tensor(
-        torch.stack([rows, columns]), values, shape, check_invariants=False
-    ).coalesce()
+    indices = torch.stack([rows, columns])
+    return torch.sparse_coo_tensor(indices, values, shape, check_invariants=False).coalesce()
 
 
 class Propagation:
@@ -81,38 +78,43 @@ class Propagation:
             self.matrix, self.transpose = matrix.to_sparse_csr(), matrix.t().to_sparse_csr()
 
     def __call__(self, values: Tensor) -> Tensor:
+        """Multiply the matrix [m, n] by values [n, D]."""
         return _SparseProduct.apply(values, self)
 
 
 class _SparseProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, propagation: Propagation) -> Tensor:
-        ctx.transpose = propagation.transpose
+    def forward(ctx: FunctionCtx, values: Tensor, propagation: Propagation) -> Tensor:
+        ctx.save_for_backward(propagation.transpose)
         return propagation.matrix @ values
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        return ctx.transpose @ gradient, None
+    def backward(ctx: FunctionCtx, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        (transpose,) = ctx.saved_tensors  # type: ignore[attr-defined]
+        return transpose @ gradient, None
 
 
 class GraphNetwork:
-    """Two graph convolutions, `A relu(A R W0) W1`, from node vectors R `[n, D]` to logits `[n, C]`."""
+    """Two graph convolutions, `A relu(A R W0) W1`, from node vectors R [n, D] to logits [n, C]."""
 
-    def __init__(self, adjacency: Tensor, width: int, hidden: int, classes: int, generator: torch.Generator):
+    def __init__(
+        self, adjacency: Tensor, width: int, hidden: int, classes: int, generator: torch.Generator
+    ) -> None:
         self.adjacency = adjacency
         self.propagate = Propagation(adjacency)
-        self.first, self.second = (
-            nn.init.xavier_uniform_(torch.empty(shape, dtype=adjacency.dtype), generator=generator)
-            for shape in [(width, hidden), (hidden, classes)]
-        )
+        self.first = torch.empty(width, hidden, dtype=adjacency.dtype)
+        self.second = torch.empty(hidden, classes, dtype=adjacency.dtype)
+        for weights in (self.first, self.second):
+            nn.init.xavier_uniform_(weights, generator=generator)
 
     def __call__(self, vectors: Tensor) -> Tensor:
+        """Return each node's logits."""
         return self.propagate(self.propagate(vectors @ self.first).relu_() @ self.second)
 
     def fit(
         self, vectors: Tensor, nodes: Tensor, targets: Tensor, *, steps: int, lr: float, weight_decay: float
     ) -> None:
-        """Minimise the cross-entropy of `nodes [m]` against soft `targets [m, C]`."""
+        """Minimise the cross-entropy of `nodes` [m] against soft `targets` [m, C]."""
         # Only the labelled nodes' neighbours reach the loss, and the first propagation never changes.
         edges = self.adjacency.index_select(0, nodes).coalesce()
         rows, columns = edges.indices()

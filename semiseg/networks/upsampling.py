@@ -4,22 +4,25 @@ Logits at full resolution are the largest tensors of a training step. Bilinear u
 matrix product per axis, so each tile is made from the few cells that it needs, used and dropped.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
 # A CPU wants tiles that stay in its cache; a GPU wants few kernel launches.
 CPU_TILE_ELEMENTS = 2**20
 GPU_TILE_ELEMENTS = 2**26
-_ALL = slice(None)
 
 
 class _Span(NamedTuple):
+    """A stretch of one axis: its pixels, the cells that they are interpolated from, and the weights."""
+
     pixels: slice
     cells: slice
     weights: Tensor  # [pixels, cells]
@@ -30,12 +33,11 @@ class _Span(NamedTuple):
 def _spans(cells: int, pixels: int, longest: int, device: torch.device) -> list[_Span]:
     weights = F.interpolate(torch.eye(cells)[None], pixels, mode="linear")[0].T
     spans, start = [], 0
-    for block in weights.tensor_split(-(-pixels // longest)):
+    for block in weights.tensor_split(math.ceil(pixels / longest)):
         used = block.any(0).nonzero()
         source = slice(int(used[0]), int(used[-1]) + 1)
-        spans.append(
-            _Span(slice(start, start + len(block)), source, block[:, source].contiguous().to(device))
-        )
+        target = slice(start, start + len(block))
+        spans.append(_Span(pixels=target, cells=source, weights=block[:, source].contiguous().to(device)))
         start += len(block)
     return spans
 
@@ -44,10 +46,10 @@ def _tiles(logits: Tensor, size: Sequence[int]) -> Iterator[tuple[_Span, _Span, 
     batch, classes, height, width = logits.shape
     budget = CPU_TILE_ELEMENTS if logits.is_cpu else GPU_TILE_ELEMENTS
     side = max(16, int((budget / (batch * classes)) ** 0.5))
+    row_spans = _spans(height, size[0], side, logits.device)
+    column_spans = _spans(width, size[1], side, logits.device)
     with torch.autocast(logits.device.type, enabled=False):
-        for rows, columns in product(
-            _spans(height, size[0], side, logits.device), _spans(width, size[1], side, logits.device)
-        ):
+        for rows, columns in product(row_spans, column_spans):
             cells = logits[:, :, rows.cells, columns.cells].float().contiguous()
             yield rows, columns, rows.weights @ (cells @ columns.weights.T)
 
@@ -58,52 +60,58 @@ def _class_indices(labels: Tensor, classes: int) -> Tensor:
 
 @torch.no_grad()
 def upsampled_argmax(logits: Tensor, size: Sequence[int], confidence: bool = True) -> tuple[Tensor, Tensor]:
-    """Labels (uint8) and their softmax probabilities, [B, *size], from logits [B, C, h, w].
+    """Return labels (uint8) and their softmax probabilities, [B, *size], for logits [B, C, h, w].
 
     Without `confidence`, the second tensor is empty.
     """
     labels = logits.new_empty((len(logits), *size), dtype=torch.uint8)
     probabilities = logits.new_empty(labels.shape if confidence else (0,), dtype=torch.float32)
     for rows, columns, tile in _tiles(logits, size):
-        where = (_ALL, rows.pixels, columns.pixels)
+        where = (..., rows.pixels, columns.pixels)
         top, labels[where] = tile.max(1)
-        if confidence:
+        if confidence:  # The largest softmax value is 1 / sum(exp(logits - top)).
             probabilities[where] = tile.sub_(top[:, None]).exp_().sum(1).reciprocal_()
     return labels, probabilities
 
 
 @torch.no_grad()
 def upsampled_probability(logits: Tensor, labels: Tensor) -> Tensor:
-    """The softmax probability of each pixel's label, [B, H, W]."""
+    """Return the softmax probability of each pixel's label, [B, H, W]."""
     result = logits.new_empty(labels.shape, dtype=torch.float32)
     for rows, columns, tile in _tiles(logits, labels.shape[-2:]):
-        where = (_ALL, rows.pixels, columns.pixels)
-        result[where] = tile.softmax(1).gather(1, _class_indices(labels[where], tile.shape[1])[:, None])[:, 0]
+        where = (..., rows.pixels, columns.pixels)
+        index = _class_indices(labels[where], classes=tile.shape[1])
+        result[where] = tile.softmax(1).gather(1, index[:, None])[:, 0]
     return result
 
 
 class _CrossEntropy(torch.autograd.Function):
+    """Computes the gradient in the forward pass, while each tile is at hand."""
+
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    def forward(ctx: FunctionCtx, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         total = logits.new_zeros((), dtype=torch.float32)
         gradient = logits.new_zeros(logits.shape, dtype=torch.float32)
         for rows, columns, tile in _tiles(logits, labels.shape[-2:]):
-            where = (_ALL, _ALL, rows.pixels, columns.pixels)
+            where = (..., rows.pixels, columns.pixels)
             index, weight = _class_indices(labels[where], tile.shape[1]), weights[where]
             log_probabilities = tile.log_softmax(1)
             total -= (log_probabilities.gather(1, index) * weight).sum()
-            slope = log_probabilities.exp_().mul_(weight.sum(1, keepdim=True)).scatter_add_(1, index, -weight)
-            gradient[:, :, rows.cells, columns.cells] += (rows.weights.T @ slope) @ columns.weights
+            # d loss / d tile = sum over k of weight_k * (softmax - one_hot(label_k))
+            tile_gradient = log_probabilities.exp_().mul_(weight.sum(1, keepdim=True))
+            tile_gradient.scatter_add_(1, index, -weight)
+            gradient[:, :, rows.cells, columns.cells] += (rows.weights.T @ tile_gradient) @ columns.weights
         ctx.save_for_backward(gradient)
         return total
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
-        return ctx.saved_tensors[0].mul_(upstream), None, None  # in place: it is as large as the logits
+    def backward(ctx: FunctionCtx, upstream: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        (gradient,) = ctx.saved_tensors  # type: ignore[attr-defined]
+        return gradient.mul_(upstream), None, None  # In place, since it is as large as the logits.
 
 
 def upsampled_cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """The sum over pixels of weight times cross-entropy, in float32.
+    """Return the sum over pixels and k of -weights_k * log softmax(upsampled logits)[labels_k], in float32.
 
     Args:
         logits: [B, C, h, w].

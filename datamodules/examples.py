@@ -1,0 +1,39 @@
+"""Whole images to score or to predict, shared out over the ranks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch.utils.data import Dataset
+
+from semiseg.batch import Example
+from semiseg.datasets.catalog import Sample
+from semiseg.inference.spec import DataSpec
+from semiseg.inference.streaming import load
+
+
+@dataclass
+class Examples(Dataset):
+    """This rank's share of a set. Empty items even out the shares, so that no image counts twice."""
+
+    root: Path
+    images: Sequence[Sample | str]
+    """Labelled images, or the paths of unlabelled ones."""
+    spec: DataSpec
+    rank: int = 0
+    ranks: int = 1
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.images) / self.ranks)
+
+    def __getitem__(self, index: int) -> Example | tuple[()]:
+        position = index * self.ranks + self.rank
+        if position >= len(self.images):
+            return ()
+        item = self.images[position]
+        path = item if isinstance(item, str) else item.path
+        loaded = load(self.root / path, self.spec)
+        mask = None if isinstance(item, str) else torch.from_numpy(item.read_mask())
+        return Example(image=loaded.image, size=loaded.size, mask=mask, path=path)
