@@ -328,6 +328,10 @@ class Method(Evaluator):
 
     def _from_user_batch(self, batch: object) -> Batch | LabeledBatch:
         """Complete a batch from the user's own loaders with the views that the method needs."""
+        if self.cached_features:
+            raise UserError(
+                "Cached features need whole, unchanged images. Give the Trainer a SegmentationData."
+            )
         labeled_part, unlabeled_part = user_batches.split_loaders(batch)
         labeled = Labeled(*user_batches.images_and_masks(labeled_part, self.spec))
         views = self.needed_views(self.total_steps)

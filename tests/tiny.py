@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -132,4 +133,4 @@ def parts(folder, *args, **settings):
     seed_generators(0)
     method, data = MODEL.instantiate(written["model"]), DATA.instantiate(written["data"])
     data.scan()
-    return method.build(data.spec), data.training_batches(method.views)[0]
+    return method.build(data.spec), data.training_batches(replace(method.needed_views(100), start=0))[0]

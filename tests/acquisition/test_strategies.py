@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from semiseg.acquisition import STRATEGIES, Descriptors, select
+from semiseg.acquisition import STRATEGIES, Descriptors, Strategy, select
 from semiseg.acquisition.registry import make_strategy
 from semiseg.errors import UserError
 
@@ -114,3 +114,15 @@ def test_bad_options_are_refused(name, options, message):
 def test_bad_requests_are_refused(pools, seeded, labeled, budget, message):
     with pytest.raises(UserError, match=message):
         select("random", pools["varied"], labeled, budget, seeded())
+
+
+@pytest.mark.parametrize(
+    "returned", [([1, 1], [2, 1]), ([0, 1], [2, 1]), ([1], [1]), ([1, 2], [1, torch.nan])]
+)
+def test_a_users_strategy_is_held_to_the_contract(pools, seeded, returned):
+    class Careless(Strategy):
+        def choose(self, descriptors, labeled, budget, generator):
+            return returned
+
+    with pytest.raises(UserError, match="Careless"):
+        Careless()(pools["varied"], [0], 2, seeded())

@@ -1,3 +1,5 @@
+import shutil
+
 import cv2
 import numpy as np
 import pytest
@@ -5,10 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+import semiseg
 from semiseg.datasets.catalog import build_catalog
 from semiseg.datasets.source import DataSource
 from semiseg.errors import UserError
 from semiseg.io.pictures import PALETTE
+from semiseg.runs.folder import RunFolder
+from semiseg.runs.pool import Pool
 from tests.datasets.trees import examine, load, ordinary, with_mask
 from tests.miniatures import scene
 
@@ -144,3 +149,14 @@ def test_a_class_the_checkpoint_lacks_stops(tmp_path):
     ordinary(tmp_path, 1, classes=["a", "b", "c"])
     with pytest.raises(UserError, match="c: ignore"):
         build_catalog(DataSource(root=str(tmp_path)), model_classes=["a", "b"])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_import_reads_a_mask_as_the_root_does(tmp_path, form):
+    with_mask(tmp_path / "labelled", FORMS[form])
+    shutil.copytree(tmp_path / "labelled/images", tmp_path / "bare")
+    pool = Pool(RunFolder(tmp_path / "run"), classes=["a", "b", "c"])
+    pool.ask(tmp_path / "bare", ["0.png"], round=0)
+    pool.save()
+    semiseg.import_labels(tmp_path / "labelled/masks", tmp_path / "run")
+    np.testing.assert_array_equal(Image.open(Pool.load(pool.run).imported_masks()["0.png"]), MASK)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +15,9 @@ from semiseg.datamodules.augment import rescaled_view
 from semiseg.datamodules.module import SegmentationData
 from semiseg.losses import soft_consistency_loss
 from semiseg.networks import LightViT
+from semiseg.networks.feature_cache import FeatureCache
 from semiseg.networks.guided_vit import smooth_within_edges
+from semiseg.noise import cutmix
 from semiseg.pseudo_labels import soft_labels
 from semiseg.training.cached_features import CachedFeatures, FeatureCrops
 from tests import tiny
@@ -114,3 +117,45 @@ def test_a_run_from_before_a_setting_existed_goes_on_with_its_default(tmp_path, 
     assert "rare_crops: 0.0 -> 0.5" in refused(*options, "--model.rare_crops=0.5")
     tiny.run(*options)
     assert tiny.read(next((tmp_path / "run").rglob("metrics.json")))["finished"]
+
+
+FROZEN = {"frozen": True, "cache_gb": 0.1}
+ON_FEATURES = {
+    "FixMatch": {"network": tiny.with_args(tiny.VIT, **FROZEN)},
+    "FixMatchCCSSL": {"network": tiny.with_args(tiny.GUIDED, **FROZEN)},
+    "UniMatchV2": {"network": tiny.with_args(tiny.NO_BATCHNORM, **FROZEN)},
+    "RobustMutualLearning": {
+        "cnn": tiny.with_args(tiny.CNN, **FROZEN),
+        "transformer": tiny.with_args(tiny.VIT, **FROZEN),
+        "contrast": {"cells": 16},
+    },
+}
+
+
+@pytest.mark.parametrize("name", ON_FEATURES)
+def test_any_method_trains_on_features_that_are_encoded_once(tmp_path, scenes, name, monkeypatch):
+    encode, passes = FeatureCache._encode_one, []
+
+    def counting(self, image, normalised, encoder):
+        return encode(self, image, normalised, lambda each: passes.append(len(each)) or encoder(each))
+
+    monkeypatch.setattr(FeatureCache, "_encode_one", counting)
+    monkeypatch.setenv("SEMISEG_CACHE", str(tmp_path / "cache"))
+    model = ON_FEATURES[name] | {"cached_features": {"steps_per_image": 4}, "threshold": 0}
+    tiny.fit(tmp_path / "run", name, scenes, model, data={"scale_range": [1, 1]}, trainer={"max_steps": 12})
+    networks = 2 if "cnn" in model else 1
+    assert sum(passes) == networks * (4 + 12 // 4 + 5 + 3)  # labelled, pool, validation and test
+    losses = {key: values for key, values in tiny.history(tmp_path / "run").items() if "loss/" in key}
+    assert len(losses) >= 3 and all(values[12] > 0 for values in losses.values())
+
+
+def test_two_encoders_of_different_strides_see_the_same_crop(tmp_path, scenes):
+    model = ON_FEATURES["RobustMutualLearning"] | {"cached_features": {}}
+    model["transformer"] = tiny.with_args(model["transformer"], encoder="vit_small_patch14_dinov2")
+    method, batch = tiny.parts(tmp_path / "run", "RobustMutualLearning", scenes, model)
+    labeled, pool = method.feature_crops(batch)
+    for images in (labeled.image, pool.weak, cutmix(pool.strong[0], torch.tensor([[0, 0, 0.5, 1]] * 2))):
+        for network in method.students.values():
+            seen = network.encode(images).image * network.std + network.mean
+            coarse = [F.adaptive_avg_pool2d(each.float(), 4) for each in (seen, images.pixels)]
+            torch.testing.assert_close(*coarse, atol=4, rtol=0)

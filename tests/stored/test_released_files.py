@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+from semiseg.lightning_modules import RobustMutualLearning
 from semiseg.model import Model
 from tests import tiny
 
@@ -80,3 +81,10 @@ def test_an_export_keeps_the_hash_that_its_runs_recorded(stored, export):
     options = [f"--data.root=exports/{export}", "--trainer.max_steps=1", "--run_dir=run"]
     tiny.run("fit", "--config=fixmatch.yaml", *options)
     assert tiny.read("run/splits.json") == tiny.read(f"expected/{export}.json")
+
+
+def test_a_released_checkpoint_loads_as_a_lightning_module(stored):
+    method = RobustMutualLearning.load_from_checkpoint("finished/checkpoints/best.ckpt")
+    image = torch.tensor(np.array(Image.open("data/images/test/14.png"))).permute(2, 0, 1)
+    expected = np.array(Image.open("expected/masks/14.png"))
+    assert (method(image[None])[0].argmax(0).numpy() == expected).mean() > 0.999

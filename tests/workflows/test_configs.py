@@ -44,6 +44,11 @@ def test_the_method_in_the_docs_runs_from_its_config(tmp_path, monkeypatch):
     assert "loss/unlabeled" in (tmp_path / "logs/version_0/metrics.csv").read_text()
 
 
+def test_no_link_is_committed():
+    listing = subprocess.check_output(["git", "ls-files", "--stage"], cwd=tiny.REPO, text=True).splitlines()
+    assert listing and [line for line in listing if line.startswith("120000")] == []
+
+
 def test_the_wheel_holds_every_tracked_file_and_trains_in_an_empty_folder(tmp_path):
     tracked = subprocess.check_output(["git", "ls-files"], cwd=tiny.REPO, text=True).splitlines()
     files = [name for name in tracked if (tiny.REPO / name).is_file()]

@@ -182,3 +182,21 @@ def test_without_simulate_masks_that_were_on_disk_stay_hidden(tmp_path, all_labe
             "fit", *tiny.config(tmp_path / "fit", root=all_labelled, data=data), "--config=acquire/activeft"
         )
     assert "has finished" in capsys.readouterr().err
+
+
+def test_the_strategy_in_the_docs_runs_by_its_class_path(tmp_path, scenes, with_checkpoint, monkeypatch):
+    assert (tiny.REPO / "examples/rare_classes.py").read_text() in (
+        tiny.REPO / "docs/extending.md"
+    ).read_text()
+    monkeypatch.chdir(tiny.REPO)
+    path = "examples.rare_classes.RareClasses"
+    spellings = [
+        ["--strategy", path],
+        ["--strategy", path, "--options", "{smoothing: 5}"],
+        ["--strategy", path, "--strategy.smoothing=5"],
+        ["--strategy", f"{{class_path: {path}, init_args: {{smoothing: 5}}}}"],
+    ]
+    for number, options in enumerate(spellings):
+        select(scenes, tmp_path / str(number), 3, *with_checkpoint, *options)
+    default, *smoothed = (tiny.read(tmp_path / f"{number}/query.json") for number in range(4))
+    assert default["strategy"] == "RareClasses" and default != smoothed[0] == smoothed[1] == smoothed[2]
