@@ -205,10 +205,11 @@ class Method(Evaluator):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def train(self, mode: bool = True) -> Self:
-        """Set the students' mode. Teachers stay in evaluation mode."""
+        """Set the students' mode. Every group of teachers stays in evaluation mode."""
         super().train(mode)
-        for teacher in self.teachers.values():
-            teacher.eval()
+        for name, child in self.named_children():
+            if name.endswith("teachers"):
+                child.eval()
         return self
 
     def training_step(self, batch: object, batch_idx: int) -> Tensor:

@@ -103,13 +103,6 @@ class RobustMutualLearning(Method):
                 self.heads[name] = ContrastiveHead(student.width, self.contrast)
         return self
 
-    def train(self, mode: bool = True) -> Self:
-        """Set the students' mode. Stage teachers stay in evaluation mode too."""
-        super().train(mode)
-        for teacher in self.stage_teachers.values():
-            teacher.eval()
-        return self
-
     def on_train_batch_start(self, batch: object, batch_idx: int) -> None:
         """At the start of each stage, copy the teachers."""
         start = self.needed_views(self.total_steps).start
