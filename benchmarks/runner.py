@@ -1,5 +1,7 @@
-"""Runs semiseg's commands side by side, each once, and keeps what they scored and cost."""
+"""Runs semiseg's commands side by side, each once, and keeps what they scored and cost in a record."""
 
+import hashlib
+import json
 import multiprocessing
 import os
 import resource
@@ -12,89 +14,113 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import pytorch_lightning as pl
 import torch
 
 from semiseg import cli
-from semiseg.io.files import read_json, write_json
+from semiseg.io.files import read_json, write_text
+from semiseg.runs.folder import RunFolder
+from semiseg.runs.settings import read_settings
 from semiseg.runtime.process import tune_process
+from semiseg.workflows.signature import find_config
 
 Result = dict[str, Any]
-_training_seconds: list[float] = []
+Measure = Callable[[RunFolder], Result]
 
 
-class Stopwatch(pl.Callback):
-    """Counts the CPU-seconds of training, with loading and encoding, and without validation."""
-
-    def on_train_start(self, *_: Any) -> None:
-        self.mark = time.process_time()
-
-    def on_train_batch_end(self, *_: Any) -> None:
-        _training_seconds.append(time.process_time() - self.mark)
-        self.on_train_start()
-
-    def on_validation_end(self, *_: Any) -> None:
-        self.on_train_start()
+class NotMeasured(Exception):
+    """The record lacks a run, and none may be started."""
 
 
-def _execute(words: list[str], folder: Path, alone: bool) -> None:
-    with (folder / "output.txt").open("w") as output:
+def _execute(words: list[str], folder: Path, alone: bool, measure: Measure) -> None:
+    with (folder / "output.txt").open("a") as output:
         for stream in (1, 2):
             os.dup2(output.fileno(), stream)
     if alone:
         os.environ["SEMISEG_CACHE"] = str(folder / "cache")
-    else:
-        torch.set_num_threads(1)
+        os.environ.pop("OMP_NUM_THREADS", None)
+    torch.set_num_threads(len(os.sched_getaffinity(0)) if alone else 1)
     started = time.monotonic()
     cli.main(words)
-    cost = {
-        "wall": time.monotonic() - started,
-        "training": sum(_training_seconds),
-        "gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
-    }
-    write_json(folder / "cost.json", cost)
+    result = measure(RunFolder(folder))
+    if alone:
+        result["seconds"] = time.monotonic() - started
+        result["gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    write_text(folder / "result.json", json.dumps(result))
+
+
+def scores(run: RunFolder) -> Result:
+    """Read a fit's scores, its validation curve, and the images that it asked for."""
+    result = {key: value for key, value in run.read_metrics().items() if key.startswith(("val/m", "test/"))}
+    if curve := run.history().get("val/miou"):
+        result["curve"] = list(curve.items())
+    if run.query.exists():
+        result["picks"] = list(run.read_query())
+    return result
+
+
+def _fingerprint(words: Sequence[str]) -> str:
+    """Hash what a command does, with the content of its configs and lists in place of their paths."""
+    parts: list[object] = []
+    for word in words:
+        flag, _, value = word.partition("=")
+        if flag == "--config":
+            parts.append(read_settings(find_config(value)))
+        elif value.endswith(".txt"):
+            parts.append([flag, Path(value).read_text()])
+        elif flag != "--data.root" and not flag.endswith("cache_gb"):
+            parts.append(word)
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
 
 class Runner:
-    def __init__(self, folder: Path, jobs: int) -> None:
-        self.folder = folder
-        self._threads = ThreadPoolExecutor(jobs)
-        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+    """Starts only the runs that `record` lacks, or has for other settings. With no jobs it starts none."""
+
+    def __init__(self, folder: Path, record: Path, jobs: int) -> None:
+        self.folder, self.record, self.jobs = folder, record, jobs
+        lines = record.read_text().splitlines() if record.exists() else []
+        self._results: dict[str, Result] = {each["name"]: each for each in map(json.loads, lines)}
+        self._threads = ThreadPoolExecutor(max(1, jobs))
+        self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
         tune_process()
         # Importing takes as long as a short run, so it is done once.
         self._processes = multiprocessing.get_context("forkserver")
         self._processes.set_forkserver_preload(["semiseg.workflows.fit", "semiseg.workflows.select"])
 
-    def later(self, function: Callable[..., Result], *args: Any) -> Future[Result]:
+    def later(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
         return self._threads.submit(function, *args)
 
     def stop(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    def fit(self, name: str, options: Sequence[Any], keep_model: bool = False, alone: bool = False) -> Result:
-        """A run's metrics and cost. A run that is `alone` has every core, and an empty cache."""
-        quiet = ["--trainer.accelerator=cpu", "--trainer.enable_progress_bar=false"]
-        folder = self._once(name, ["fit", *options, *quiet, "--trainer.callbacks+=runner.Stopwatch"], alone)
-        shutil.rmtree(folder / "cache", ignore_errors=True)
-        for checkpoint in ("last",) if keep_model else ("last", "best"):
-            (folder / f"checkpoints/{checkpoint}.ckpt").unlink(missing_ok=True)
-        return read_json(folder / "metrics.json") | read_json(folder / "cost.json")
-
-    def select(self, name: str, options: Sequence[Any]) -> list[str]:
-        folder = self._once(name, ["select", *options, "--trainer.accelerator=cpu"], alone=False)
-        return [image["path"] for image in read_json(folder / "query.json")["images"]]
-
-    def _once(self, name: str, words: Sequence[Any], alone: bool) -> Path:
-        folder = self.folder / name
+    def run(self, name: str, words: Sequence[str], alone: bool = False, measure: Measure = scores) -> Result:
+        """Return a command's figures. One that is `alone` has every core and an empty cache, and is timed."""
+        fingerprint = _fingerprint(words)
         with self._locks[name]:
-            if not (folder / "cost.json").exists():
-                shutil.rmtree(folder, ignore_errors=True)  # only a whole run can be timed
-                folder.mkdir(parents=True)
-                arguments = [*map(str, words), f"--run_dir={folder}"], folder, alone
-                process = self._processes.Process(target=_execute, args=arguments)
-                process.start()
-                process.join()
-                if process.exitcode:
-                    raise RuntimeError(f"{folder} failed. See output.txt there.")
-                print(time.strftime("%X"), name, flush=True)
-        return folder
+            if self._results.get(name, {}).get("settings") != fingerprint:
+                if not self.jobs:
+                    raise NotMeasured(name)
+                result = self._start(self.folder / f"{name}_{fingerprint}", words, alone, measure)
+                self._keep({"name": name, "settings": fingerprint} | result)
+        return self._results[name]
+
+    def _start(self, folder: Path, words: Sequence[str], alone: bool, measure: Measure) -> Result:
+        if alone:
+            shutil.rmtree(folder, ignore_errors=True)  # Only a whole run can be timed.
+        folder.mkdir(parents=True, exist_ok=True)
+        command = [*words, "--trainer.accelerator=cpu", f"--run_dir={folder}"]
+        process = self._processes.Process(target=_execute, args=(command, folder, alone, measure))
+        process.start()
+        process.join()
+        if process.exitcode:
+            raise RuntimeError(f"{folder} failed. See output.txt there.")
+        for bulky in ("cache", "checkpoints"):
+            shutil.rmtree(folder / bulky, ignore_errors=True)
+        return read_json(folder / "result.json")
+
+    def _keep(self, result: Result) -> None:
+        rounded = json.loads(json.dumps(result), parse_float=lambda text: round(float(text), 4))
+        with self._locks[self.record]:
+            self._results[result["name"]] = rounded
+            lines = [json.dumps(self._results[name]) for name in sorted(self._results)]
+            write_text(self.record, "\n".join(lines) + "\n")
+        print(time.strftime("%X"), result["name"], flush=True)

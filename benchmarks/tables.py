@@ -1,18 +1,30 @@
-"""Markdown tables of means and spreads, and the label curves."""
+"""Markdown tables of means and spreads, and plots of curves."""
 
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 
+import numpy as np
 from matplotlib.figure import Figure
 from runner import Result
 
 Runs = Sequence[Future[Result]]
 """One recipe on each split."""
+Curve = Sequence[Sequence[float]]
+"""Points (x, y)."""
+LAST = "test/miou_last"
 
 
-def figures(runs: Runs, key: str = "test/miou") -> list[float]:
+def figures(runs: Runs, key: str = LAST) -> list[float]:
     return [run.result()[key] for run in runs]
+
+
+def mean(runs: Runs, key: str = LAST) -> float:
+    return statistics.fmean(figures(runs, key))
+
+
+def differences(runs: Runs, baseline: Runs, key: str = LAST) -> list[float]:
+    return [ours - theirs for ours, theirs in zip(figures(runs, key), figures(baseline, key), strict=True)]
 
 
 def mean_and_spread(values: Sequence[float], form: str = ".3f") -> str:
@@ -20,14 +32,13 @@ def mean_and_spread(values: Sequence[float], form: str = ".3f") -> str:
     return f"{statistics.fmean(values):{form}}{spread}"
 
 
-def cell(runs: Runs, key: str = "test/miou", form: str = ".3f") -> str:
-    return mean_and_spread(figures(runs, key), form) if runs and key in runs[0].result() else ""
+def cell(runs: Runs, key: str = LAST) -> str:
+    return mean_and_spread(figures(runs, key))
 
 
-def gain(runs: Runs, baseline: Runs, key: str = "test/miou") -> str:
+def gain(runs: Runs, baseline: Runs, key: str = LAST) -> str:
     """The difference, split by split."""
-    pairs = zip(figures(runs, key), figures(baseline, key), strict=True)
-    return mean_and_spread([ours - theirs for ours, theirs in pairs], "+.3f")
+    return mean_and_spread(differences(runs, baseline, key), "+.3f")
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -35,22 +46,17 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]])
 
 
-def label_curves(panels: Mapping[str, Mapping[str, Mapping[int, Runs]]]) -> Figure:
-    """Per panel and strategy, the mean test mIoU against labels, with `random`'s range over seeds."""
-    figure = Figure(figsize=(9, 3.8), dpi=110, layout="constrained")
-    colours = {"random": "black", "coverage": "C3", "kmeans": "C2"}
-    for axes, (title, lines) in zip(
-        figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True
-    ):
-        others = iter(["C0", "C1", "C4", "C5", "C6", "C7", "C8", "C9"])
-        for name, points in lines.items():
-            values, colour = [*map(figures, points.values())], colours.get(name) or next(others)
-            axes.plot([*points], [*map(statistics.fmean, values)], marker="o", label=name, color=colour)
-            if name == "random":
-                axes.fill_between(
-                    [*points], [*map(min, values)], [*map(max, values)], color=colour, alpha=0.12
-                )
-        axes.set(title=title, xlabel="labelled images", ylabel="test mIoU", xticks=[*points])
+def plot_curves(panels: Mapping[str, Mapping[str, Sequence[Curve]]], xlabel: str, ylabel: str) -> Figure:
+    """Draw, by panel and name, the mean of some curves, and shade their range."""
+    figure = Figure(figsize=(max(6, 3 * len(panels)), 3.4), dpi=100, layout="constrained")
+    all_axes = figure.subplots(1, len(panels), squeeze=False)[0]
+    for axes, (title, lines) in zip(all_axes, panels.items(), strict=True):
+        for name, curves in lines.items():
+            (x, *_), y = np.moveaxis(np.array(curves), -1, 0)
+            (line,) = axes.plot(x, y.mean(0), marker="o", markersize=3, label=name)
+            axes.fill_between(x, y.min(0), y.max(0), color=line.get_color(), alpha=0.12)
+        axes.set(title=title, xlabel=xlabel)
         axes.grid(alpha=0.3)
-        axes.legend(fontsize=8, frameon=False, loc="lower right", ncols=2)
+    all_axes[0].set(ylabel=ylabel)
+    all_axes[0].legend(fontsize=8, frameon=False, loc="lower right")
     return figure

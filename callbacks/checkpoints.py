@@ -15,6 +15,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.utilities.types import STEP_OUTPUT
 
 from semiseg.errors import Interrupted, UserError
+from semiseg.inference.checkpoint import with_only_networks
 from semiseg.io.files import JsonObject, atomic_path
 from semiseg.lightning_modules import Method
 from semiseg.runs.folder import RunFolder
@@ -39,7 +40,9 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: JsonObject, path: str | Path, storage_options: object = None
     ) -> None:
-        """Write beside the file, flush to the disk, and rename."""
+        """Write beside the file, flush to the disk, and rename. The options name the networks to keep."""
+        if storage_options is not None:
+            checkpoint = with_only_networks(checkpoint, cast(list[str], storage_options))
         for name, value in checkpoint["state_dict"].items():
             if value.is_floating_point() and not value.isfinite().all():
                 raise UserError(
@@ -125,14 +128,19 @@ class Checkpoints(Checkpoint):
             return
         if pl_module.val_miou > self.best_miou:
             self.best_miou = pl_module.val_miou
-            trainer.save_checkpoint(self.run.best, weights_only=True)
+            self._save_best(trainer)
         self._save_last(trainer, is_due=True)
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         """Without validation, keep the last weights as the best."""
         if not trainer.enable_validation:
-            trainer.save_checkpoint(self.run.best, weights_only=True)
+            self._save_best(trainer)
             self._save_last(trainer, is_due=True)
+
+    def _save_best(self, trainer: pl.Trainer) -> None:
+        method = cast(Method, trainer.lightning_module)
+        kept = method.validated if len(method.validated) < len(method.teachers) else None
+        trainer.save_checkpoint(self.run.best, weights_only=True, storage_options=kept)
 
     def _note_signal(self, number: int, frame: object) -> None:
         is_second_ctrl_c = number == signal.SIGINT and self._received_signal == signal.SIGINT

@@ -126,6 +126,12 @@ class SegmentationData(DataSource, pl.LightningDataModule):
                     f"data.{name}={size} is the global batch, and does not divide over {parts} devices times "
                     f"accumulated batches. Make it a multiple of {parts}, or use fewer devices."
                 )
+        per_part = (self.unlabeled_batch_size or self.batch_size) // parts
+        if per_part == 1 and views.strong and views.cutmix and self.catalog.unlabeled:
+            log.warning(
+                "Each device gets one unlabelled image at a time, so CutMix has nothing to mix it with. "
+                f"Set data.unlabeled_batch_size={2 * parts}."
+            )
         rescales = tuple(self.scale_range) != (1, 1)
         if views.whole and rescales and not views.labeled_views:
             raise UserError(

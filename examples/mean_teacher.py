@@ -14,14 +14,14 @@ class MeanTeacher(Supervised):
     """The student's softmax on a strong view should equal the teacher's on the weak view.
 
     Args:
-        consistency: The weight of that term.
+        weight: The weight of that term.
     """
 
     views = Views(strong=1, cutmix=0.0)
 
-    def __init__(self, consistency: float = 1.0, **kwargs: Any) -> None:
+    def __init__(self, weight: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.consistency = consistency
+        self.weight = weight
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         labeled, pool = batch
@@ -32,5 +32,5 @@ class MeanTeacher(Supervised):
         error = ((prediction - target).square().sum(1) * valid).mean()
         return {
             "labeled": self.criterion(self.student(labeled.image).logits, labeled.mask),
-            "unlabeled": self.consistency * error,
+            "unlabeled": self.weight * error,
         }

@@ -4,7 +4,7 @@ model:
     network:
       class_path: semiseg.networks.LightViT
       init_args: {encoder: test_vit, weights: false}
-    consistency: 2.0
+    weight: 2.0
     lr: 4.0e-3
     ema_decay: 0.9
 data: {generate: true, batch_size: 4, crop_size: 96}

@@ -55,7 +55,7 @@ class Method(Evaluator):
         lr_warmup: The share of the steps over which the learning rate first rises.
         warmup: The share of the steps that use the labels alone.
         ema_decay: The teachers' decay. With 0 there is no averaging: a teacher equals its student.
-        unlabeled_weight: Multiplies the losses on unlabelled images. 0 gives the supervised control.
+        unlabeled_weight: Multiplies the losses on pseudo-labels. 0 gives the supervised control.
         labeled_loss: The loss on labelled pixels.
         inference: How whole images are segmented.
         cached_features: Train on crops of the frozen encoders' cached features, and not on images.
@@ -63,6 +63,8 @@ class Method(Evaluator):
     """
 
     views = Views()
+    labeled_weight = 1.0
+    """What `losses` multiplies the labelled term by, so that a step without unlabelled images does too."""
 
     def __init__(
         self,
@@ -100,6 +102,8 @@ class Method(Evaluator):
         self.cached_features = cached_features
         self.compile_mode = compile
         self.best = list(networks)[-1]
+        self.validated = list(networks)
+        """The teachers that compete to predict. `best.ckpt` keeps only these."""
         self.seed = torch.initial_seed()
         self.sync_batchnorm = True
         self._construction = stored_method.describe_construction(self, networks)
@@ -116,9 +120,13 @@ class Method(Evaluator):
         """Stand in for `losses` on a step without unlabelled images."""
         losses = {}
         for name, student in self.students.items():
-            key = "labeled" if len(self.students) == 1 else f"labeled/{name}"
-            losses[key] = self.criterion(student(labeled.image).logits, labeled.mask)
+            loss = self.criterion(student(labeled.image).logits, labeled.mask)
+            losses[self.term("labeled", name)] = self.labeled_weight * loss
         return losses
+
+    def term(self, kind: str, student: str) -> str:
+        """Name a student's loss, such as `labeled/cnn`. A lone student's is just `labeled`."""
+        return kind if len(self.students) == 1 else f"{kind}/{student}"
 
     def pseudo_labels(self, logits: Tensor, images: Images, valid: Tensor, threshold: float) -> PseudoLabels:
         """Make labels at the resolution of `valid`, and count them for the dashboards."""
@@ -227,7 +235,8 @@ class Method(Evaluator):
         # DDP waits for a gradient from every parameter, also from a head that this step left idle.
         terms = [0 * weight.sum() for weight in self.heads.parameters()]
         for name, loss in losses.items():
-            terms.append(loss if name.startswith("labeled") else self.unlabeled_weight * loss)
+            has_own_weight = name.startswith(("labeled", "contrast"))
+            terms.append(loss if has_own_weight else self.unlabeled_weight * loss)
             self.statistics.add(f"loss/{name}", loss)
         total = sum(terms[1:], start=terms[0])
         self.statistics.add("loss/total", total)
@@ -254,9 +263,11 @@ class Method(Evaluator):
         return step % max(1, interval) == 0 or step == self.total_steps
 
     def segmenters(self) -> Mapping[str, Segmenter]:
-        """Return the teachers."""
+        """Return the teachers that are validated."""
         self._require_built()
-        return {name: Segmenter([each], self.inference, cached=True) for name, each in self.teachers.items()}
+        return {
+            name: Segmenter([self.teachers[name]], self.inference, cached=True) for name in self.validated
+        }
 
     def on_save_checkpoint(self, checkpoint: JsonObject) -> None:
         """Add all that is needed to use the checkpoint without any other file."""
@@ -307,6 +318,11 @@ class Method(Evaluator):
             network_args = {"network" if name == "model" else name: name for name in record.networks}
             stored = StoredMethod(class_path(cls), {"inference": record.inference}, network_args)
             strict = False
+        if missing := set(stored.network_args.values()) - record.networks.keys():
+            raise UserError(
+                f"{checkpoint_path} is a model for use, without the learner {', '.join(missing)}. "
+                "Predict with semiseg.Model, or load the whole method from the run's last.ckpt."
+            )
         kind = stored_method.find_class(stored, cls)
         for argument, name in stored.network_args.items():
             if argument not in arguments:

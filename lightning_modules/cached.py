@@ -28,6 +28,8 @@ class Cached(FixMatch):
         temperature: Divides the teacher's logits to give soft labels. 0 gives hard ones.
     """
 
+    labeled_weight = 1.0
+
     def __init__(
         self,
         channel_dropout: float = 0.3,
@@ -60,5 +62,5 @@ class Cached(FixMatch):
         on_labeled, on_strong = self.student_logits(batch)
         return {
             "labeled": self.criterion(on_labeled, labeled.mask),
-            "unlabeled": soft_consistency_loss(on_strong, cutmix(targets, pool.box[0])),
+            "unlabeled": soft_consistency_loss(on_strong, cutmix(targets, pool.box[0]), valid),
         }

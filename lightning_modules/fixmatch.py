@@ -28,6 +28,7 @@ class FixMatch(Supervised):
     """
 
     views = Views(strong=1)
+    labeled_weight = 0.5
 
     def __init__(self, threshold: float = 0.95, **kwargs: Any) -> None:
         super().__init__(**kwargs)

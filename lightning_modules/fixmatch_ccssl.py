@@ -29,6 +29,7 @@ class FixMatchCCSSL(FixMatch):
     """
 
     views = Views(strong=2)
+    labeled_weight = 1.0
 
     def __init__(self, contrast: Contrast = Contrast(), **kwargs: Any) -> None:
         super().__init__(**kwargs)

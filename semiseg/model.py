@@ -44,7 +44,10 @@ class Model:
         names = list(self.record.networks)
         choices = {"best": [self.record.best], "ensemble": names} | {name: [name] for name in names}
         if network not in choices:
-            raise UserError(f"{ckpt_path} has no network {network!r}. Choose from {', '.join(choices)}.")
+            raise UserError(
+                f"{ckpt_path} has no network {network!r}. Choose from {', '.join(choices)}. "
+                "A run's last.ckpt has all of its learners."
+            )
         self.device = torch.device(device or hardware.best_device())
         self.spec = self.record.spec
         self.classes = self.spec.classes

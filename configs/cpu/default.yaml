@@ -1,27 +1,36 @@
-# What `fit` uses without a GPU when no config is given: self-training on cached DINOv2-S features.
+# What `fit` uses without a GPU when no config is given: mutual learning of two light heads, on the
+# cached features of ConvNeXt-T and DINOv2-S. Only the Transformer is kept for use.
 model:
-  class_path: semiseg.lightning_modules.Cached
+  class_path: semiseg.lightning_modules.RobustMutualLearning
   init_args:
-    network:
+    cnn:
+      class_path: semiseg.networks.LightCNN
+      init_args: {encoder: convnext_tiny.fb_in22k, frozen: true, cache_gb: 16}
+    transformer:
       class_path: semiseg.networks.GuidedViT
-      init_args: {encoder: vit_small_patch14_dinov2.lvd142m, frozen: true, cache_gb: 8}
+      init_args: {encoder: vit_small_patch14_dinov2.lvd142m, frozen: true, cache_gb: 16}
+    predictor: transformer
     lr: 5.0e-3
     lr_warmup: 0.03
     ema_decay: 0.95
     labeled_loss: {balance: 0.3, dice: 1.0}
-    labeled_views: 120
-    rare_crops: 0.7
-    labeled_dropout: 0.1
-    # Labels from a teacher that has not yet learnt the rare classes would keep the student from them.
-    warmup: 0.4
-    channel_dropout: 0.6
-    threshold: 0
-    temperature: 0.5
-    unlabeled_weight: 0.5
+    cached_features:
+      labeled_views: 120
+      rare_crops: 0.7
+      labeled_dropout: 0.1
+      channel_dropout: 0.5
+      steps_per_image: 5
+    warmup: 0.25
+    joint: {temperature: 0.5, damping: 12}
+    # On the labels alone the CNN is much the weaker, so it first learns from the Transformer.
+    cnn_weight: 0.4
+    cnn_ramp: 0.5
+    # On frozen features, prototypes only repeat the classifier.
+    rectify: false
 data:
-  working_size: 416
+  working_size: 588
   batch_size: 6
-  unlabeled_batch_size: 4
+  unlabeled_batch_size: 6
   crop_size: 168
   scale_range: [0.75, 1.5]
 trainer:

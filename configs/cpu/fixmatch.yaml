@@ -17,7 +17,7 @@ model:
 data:
   working_size: 416
   batch_size: 4
-  unlabeled_batch_size: 1
+  unlabeled_batch_size: 2
   crop_size: 168
   scale_range: [0.75, 1.33]
 trainer:

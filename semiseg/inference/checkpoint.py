@@ -77,6 +77,15 @@ class CheckpointRecord:
         )
 
 
+def with_only_networks(content: JsonObject, names: Collection[str]) -> JsonObject:
+    """Reduce a checkpoint's content to what these networks need in order to predict."""
+    record = CheckpointRecord.from_dict(content[RECORD_KEY])
+    record.networks = {name: record.networks[name] for name in names}
+    prefixes = tuple(network.prefix for network in record.networks.values())
+    weights = {key: value for key, value in content["state_dict"].items() if key.startswith(prefixes)}
+    return content | {RECORD_KEY: record.to_dict(), "state_dict": weights}
+
+
 @dataclass
 class Checkpoint:
     """A checkpoint file, with its tensors mapped into memory."""

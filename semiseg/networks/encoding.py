@@ -38,10 +38,15 @@ class Encoding(NamedTuple):
         # Under bfloat16 autocast, `cat` refuses the float16 of cached maps.
         with torch.autocast(parts[0].image.device.type, enabled=False):
             return Encoding(
-                maps=[torch.cat(levels) for levels in zip(*(part.maps for part in parts), strict=True)],
-                image=torch.cat([part.image for part in parts]),
+                maps=[_join(levels) for levels in zip(*(part.maps for part in parts), strict=True)],
+                image=_join([part.image for part in parts]),
                 token=torch.cat(tokens) if tokens else None,
             )
+
+
+def _join(maps: Sequence[Tensor]) -> Tensor:
+    """Concatenate with the channels last in memory, as the heads want. `cat` of single crops is not."""
+    return torch.cat([each.permute(0, 2, 3, 1) for each in maps]).permute(0, 3, 1, 2)
 
 
 class Output(NamedTuple):

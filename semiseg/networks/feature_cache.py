@@ -41,6 +41,7 @@ class FeatureCache:
             if fresh.token is not None:
                 tensors["token"] = fresh.token.float().cpu()
             save_tensors(self._cache, key, tensors)
+            tensors = load_tensors(self._cache, key) or tensors  # Mapped from the file, they hold no memory.
         tensors = {name: tensor.to(image.device) for name, tensor in tensors.items()}
         token = tensors.pop("token", None)
         return Encoding(list(tensors.values()), normalised, token)

@@ -6,38 +6,31 @@ from torch import Tensor, nn
 
 from semiseg.networks.base import conv_block
 from semiseg.networks.encoding import Encoding, Output
+from semiseg.networks.gated_head import CELLS_PER_TOKEN, GatedHead
 from semiseg.networks.light_vit import LightViT
 
-CELLS_PER_TOKEN = 4
 GUIDE_CHANNELS = 8
 DILATIONS = (2, 1)
 
 
-class _Head(nn.Module):
+class _Head(GatedHead):
     """Gives the pixel features and the guide."""
 
     def __init__(self, inputs: int, bands: int, width: int) -> None:
-        super().__init__()
-        hidden = 4 * width
-        self.tokens = conv_block(inputs, hidden, kernel=1)
-        self.neighbours = nn.Conv2d(hidden, hidden, 3, padding=1, groups=hidden, padding_mode="replicate")
-        self.context_and_gate = nn.Conv2d(hidden, 2 * width, 1)
-        self.detail = nn.Sequential(
-            conv_block(bands, width // 2, kernel=4, stride=2),
-            conv_block(width // 2, width, kernel=4, stride=2),
-        )
-        self.fuse = conv_block(width, width)
+        super().__init__(inputs, detail_inputs=bands, width=width)
         self.guide = nn.Conv2d(width, GUIDE_CHANNELS, 1, bias=False)
 
+    def make_detail(self, inputs: int, width: int) -> nn.Module:
+        return nn.Sequential(
+            conv_block(inputs, width // 2, kernel=4, stride=2),
+            conv_block(width // 2, width, kernel=4, stride=2),
+        )
+
     def forward(self, encoding: Encoding) -> tuple[Tensor, Tensor]:
-        tokens = self.tokens(torch.cat(encoding.maps, 1))
-        cells = [CELLS_PER_TOKEN * side for side in tokens.shape[-2:]]
-        context, gate = self.context_and_gate(tokens + self.neighbours(tokens)).chunk(2, dim=1)
-        context = F.interpolate(context, cells, mode="bilinear")
-        gate = F.interpolate(gate, cells, mode="bilinear")
-        image = F.interpolate(encoding.image, [4 * side for side in cells], mode="bilinear")
-        detail = self.detail(image) * (1 + gate)
-        return context + self.fuse(context + detail), self.guide(detail)
+        tokens = torch.cat(encoding.maps, 1)
+        size = [4 * CELLS_PER_TOKEN * side for side in tokens.shape[-2:]]  # The branch has a stride of 4.
+        features, detail = self.mix(tokens, F.interpolate(encoding.image, size, mode="bilinear"))
+        return features, self.guide(detail)
 
 
 def smooth_within_edges(values: Tensor, guide: Tensor, dilation: int) -> Tensor:

@@ -21,8 +21,11 @@ from semiseg.networks import Network
 from semiseg.networks.encoding import EncodedImages
 from semiseg.pseudo_labels import resize_nearest
 
-MEMORY_GB = 1
-"""This much of the features stays open, since loading an image's costs as much as training on its crop."""
+OPEN_GB = 8
+"""This much of the features stays open, since loading an image's costs more than training on its crop.
+
+On a CPU most of it is mapped files, which the system drops when it needs the memory.
+"""
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ class FeatureCrops:
         self.cell_sizes = [_nearest_multiple(self.cell, of=network.size_multiple) for network in networks]
         self.rarity = torch.full((IGNORE + 1,), 1e-9)
         self.rarity[: len(class_pixels)] = 1 / class_shares(class_pixels).clamp(min=RAREST_SHARE)
-        self._encoded: MemoryCache[EncodedImages] = MemoryCache(gigabytes=MEMORY_GB)
+        self._encoded: MemoryCache[EncodedImages] = MemoryCache(gigabytes=OPEN_GB)
 
     @torch.no_grad()
     def __call__(self, batch: WholeBatch) -> Batch | LabeledBatch:
@@ -153,10 +156,10 @@ class FeatureCrops:
             return encoded
         sides = self.networks[-1].input_size(whole.image.shape[-2:])
         grid = [max(2, round(side / self.cell)) for side in sides]
-        encodings = {
-            network.backbone: network.encode_cached(whole.image, size=[cells * size for cells in grid])
-            for network, size in zip(self.networks, self.cell_sizes, strict=True)
-        }
+        encodings = {}
+        for network, cell_size in zip(self.networks, self.cell_sizes, strict=True):
+            encoding = network.encode_cached(whole.image, size=[cells * cell_size for cells in grid])
+            encodings[network.backbone] = encoding._replace(image=encoding.image.half())
         pixels = F.interpolate(whole.image, [cells * self.cell for cells in grid], mode="nearest-exact")
         encoded = EncodedImages(pixels, encodings, dropout=torch.zeros(1))
         size = sum(maps.nbytes for each in encodings.values() for maps in (*each.maps, each.image))

@@ -1,6 +1,8 @@
 """Teachers: copies of a student that follow it by an exponential moving average (EMA)."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -11,6 +13,16 @@ def frozen_copy(network: Network) -> Network:
     """Return a copy that takes no gradient. A frozen encoder is shared and not copied."""
     shared = {id(network.backbone): network.backbone} if network.frozen else {}
     return copy.deepcopy(network, memo=shared).requires_grad_(False).eval()
+
+
+@contextmanager
+def evaluating(student: Network) -> Iterator[Network]:
+    """Let a student stand in for a teacher: without its noise, and without updating its statistics."""
+    was_training = student.training
+    try:
+        yield student.eval()
+    finally:
+        student.train(was_training)
 
 
 def ramped_decay(step: int, decay: float) -> float:

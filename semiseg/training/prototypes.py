@@ -35,7 +35,8 @@ class Prototypes(nn.Module):
             totals = sum_over_ranks(torch.cat([one_hot @ cells, one_hot.sum(1, keepdim=True)], 1))
         sums, counts = totals[:, :-1], totals[:, -1]
         is_present = counts >= FEWEST_CELLS
-        rate = torch.where(self.known, 1 - self.momentum, 1.0) * is_present
+        # Only the direction counts, so starting from zeros gives the first batch no more weight than others.
+        rate = (1 - self.momentum) * is_present
         self.means.lerp_(F.normalize(sums, dim=1), rate[:, None])
         self.known |= is_present
 

@@ -173,8 +173,8 @@ class _Rounds:
             self._select_first_labels(run, pool, device)
             return "finished"
         run.set_acquisition(self.acquisition)
-        earlier = [self.folder.round(each).best for each in range(number)]
-        latest = next((path for path in reversed(earlier) if path.exists()), None)
+        earlier = [self.folder.round(each) for each in range(number)]
+        latest = next((each for each in reversed(earlier) if each.best.exists()), None)
         result = run.train(device, warm_start=latest if self.warm_start else None)
         return "finished" if result.finished else "out of time"
 

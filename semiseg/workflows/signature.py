@@ -4,6 +4,7 @@ Keyword arguments become the last config file of a command line, so both are mer
 parser. A workflow gets only the settings that were given, as plain values.
 """
 
+import argparse
 import functools
 import inspect
 import json
@@ -19,6 +20,7 @@ import yaml
 from semiseg.errors import UserError, did_you_mean
 from semiseg.io.files import JsonObject
 from semiseg.io.parsing import Group, Parser, Settings, to_plain
+from semiseg.runs.folder import RunFolder
 from semiseg.runs.settings import read_settings
 from semiseg.runtime.process import isolated
 
@@ -78,13 +80,11 @@ def parse(
         has_method = any(word.partition("=")[0] in ("--model", "--model.class_path") for word in words)
         if recipe is None and not has_method and not _names_a_method(overrides):
             recipe = _default_recipe()
-            words = ["--config", str(recipe), *words]
+            run = RunFolder(_given_run_dir(words, configs, overrides) or f"runs/{recipe.stem}")
+            words = ["--config", _recipe_begun_with(run, default=recipe), *words]
     if overrides:
         end = words.index("--") if "--" in words else len(words)
-        words[end:end] = [
-            "--config",
-            yaml.safe_dump(dict(overrides), sort_keys=False, default_flow_style=True),
-        ]
+        words[end:end] = ["--config", _as_config(overrides)]
 
     shows_defaults = any(word.startswith(("--print_config", "--help")) for word in words)
     with parser.explaining_errors():
@@ -186,3 +186,29 @@ def _default_recipe() -> Path:
     import torch
 
     return bundled_configs()["default" if torch.cuda.is_available() else "cpu/default"]
+
+
+def _given_run_dir(words: Sequence[str], configs: Sequence[Path], overrides: Settings) -> str | None:
+    flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    flags.add_argument("--run_dir", nargs="?")
+    in_rising_priority = [
+        *(read_settings(config).get("run_dir") for config in configs),
+        flags.parse_known_args(words)[0].run_dir,
+        overrides.get("run_dir"),
+    ]
+    return next(filter(None, reversed(in_rising_priority)), None)
+
+
+def _recipe_begun_with(run: RunFolder, default: Path) -> str:
+    """Return the default recipe, or a begun run's own, since the default depends on machine and release."""
+    begun = [each for each in (run, *run.rounds().values()) if each.last.exists() or each.is_finished()]
+    if not begun:
+        return str(default)
+    stored, recipe = read_settings(begun[0].config), read_settings(default)
+    for group in ("data", "trainer"):
+        recipe[group] = {name: stored[group][name] for name in recipe[group] if name in stored[group]}
+    return _as_config(recipe | {"model": stored["model"]})
+
+
+def _as_config(settings: Settings) -> str:
+    return yaml.safe_dump(dict(settings), sort_keys=False, default_flow_style=True)

@@ -100,7 +100,7 @@ class TrainingRun:
                 self.data.root = str(scenes)
             self.data.scan(pool, revealed=revealed)
 
-    def train(self, device: torch.device, warm_start: Path | None = None) -> FitResult:
+    def train(self, device: torch.device, warm_start: RunFolder | None = None) -> FitResult:
         """Start or resume training, and score the best checkpoint. A finished run changes nothing."""
         started, folder = time.monotonic(), self.folder
         is_resuming, is_finished = distributed.broadcast((folder.last.exists(), folder.is_finished()))
@@ -170,7 +170,7 @@ class TrainingRun:
         if views.strong and not self.data.catalog.unlabeled:
             log.info("There is no unlabelled image, so training uses the labels alone.")
 
-    def _build(self, is_resuming: bool, warm_start: Path | None) -> None:
+    def _build(self, is_resuming: bool, warm_start: RunFolder | None) -> None:
         self.method.sync_batchnorm = self.trainer_arguments["sync_batchnorm"]
         if is_resuming:
             for student in self.method.students.values():
@@ -179,12 +179,13 @@ class TrainingRun:
             self.method.build(self.data.spec)
         if warm_start is None or is_resuming:
             return
-        previous = Checkpoint.read(warm_start)
+        previous = Checkpoint.read(warm_start.best)
         if previous.record.spec.classes != self.data.spec.classes:
             log.warning(f"The classes have changed since {warm_start}, so this round starts afresh.")
             return
         for name, network in [*self.method.students.items(), *self.method.teachers.items()]:
-            network.load_state_dict(previous.network_weights(name))
+            source = previous if name in previous.record.networks else Checkpoint.read(warm_start.last)
+            network.load_state_dict(source.network_weights(name))
 
     def _make_trainer(self, device: torch.device) -> pl.Trainer:
         arguments, folder = self.trainer_arguments, self.folder
@@ -231,9 +232,13 @@ class TrainingRun:
             metrics["val/miou_last"] = self.method.val_miou
         finished = not ran_out_of_time(trainer)
         if catalog.test:
-            model = Model(self.folder.best, "ensemble", device, allow=self.method.network_classes())
-            stored = StoredModel(model, cached=True)
-            metrics |= score(stored, self.data, "test", trainer=self.settings["trainer"], device=device)
+            at_best = at_last = self._test(self.folder.best, device)
+            if best.step != trainer.global_step:
+                at_last = self._test(self.folder.last, device)
+            metrics |= at_best
+            for key in at_last:
+                if key.startswith("test/miou"):
+                    metrics[key.replace("test/miou", "test/miou_last")] = at_last[key]
         sets = ("labeled", "unlabeled", "val", "test")
         return metrics | {
             "method": type(self.method).__name__,
@@ -246,6 +251,13 @@ class TrainingRun:
             **{f"images/{name}": len(getattr(catalog, name)) for name in sets},
             **{f"split/{name}": splits[name] for name in sets},
         }
+
+    def _test(self, checkpoint: Path, device: torch.device) -> JsonObject:
+        names = self.method.validated
+        network = "ensemble" if len(names) > 1 else names[0]
+        model = Model(checkpoint, network, device, allow=self.method.network_classes())
+        stored = StoredModel(model, cached=True)
+        return dict(score(stored, self.data, "test", trainer=self.settings["trainer"], device=device))
 
     def _publish(self, trainer: pl.Trainer, metrics: JsonObject) -> None:
         self.method.log_at_step(

@@ -83,7 +83,8 @@ def test_soft_consistency_equals_a_naive_loop(seed, temperature, threshold):
         if theirs.softmax(0).max() >= threshold:
             target = (theirs / temperature).softmax(0) if temperature else theirs == theirs.max()
             total -= float((target * ours.log_softmax(0)).sum())
-    loss = soft_consistency_loss(logits, soft_labels(teacher_logits, temperature, threshold))
+    targets = soft_labels(teacher_logits, temperature, threshold)
+    loss = soft_consistency_loss(logits, targets, valid=torch.ones(2, 4, 5, dtype=torch.bool))
     assert float(loss) == pytest.approx(total / 40, abs=1e-5)
 
 

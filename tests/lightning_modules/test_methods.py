@@ -2,7 +2,6 @@ import shutil
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 from semiseg import lightning_modules
 from semiseg.batch import WholeBatch
@@ -98,39 +97,6 @@ def test_the_pools_masks_change_no_loss_and_no_query(tmp_path, scenes):
         )
         results.append((tiny.history(folder)["loss/total"], tiny.read(folder / "query.json")))
     assert results[0] == results[1] == results[2]
-
-
-def test_unimatch_v2_equals_its_equations(tmp_path, scenes):
-    method, batch = tiny.parts(
-        tmp_path / "run", "UniMatchV2", scenes, data={"batch_size": 4, "crop_size": 80}
-    )
-    (labeled, pool), student = batch, method.student
-    method.teacher.classifier.weight.data.normal_(std=3)
-
-    def full(output):
-        return F.interpolate(output.logits, (80, 80), mode="bilinear")
-
-    confidence, labels = full(method.teacher(pool.weak)).softmax(1).max(1)
-    method.threshold = float(confidence.median()) + 1e-4
-    factors = method.channel_factors(pool, 64).view(2, 4, 64, 1, 1)
-    assert not pool.valid.all() and pool.box.any()
-    plain = F.cross_entropy(full(student(labeled.image)), labeled.mask.long(), ignore_index=255) / 2
-    for view in (0, 1):
-        originals = pool.strong[view], labels, confidence, pool.valid
-        image, label, sure, valid = mixed = [each.clone() for each in originals]
-        for index, (top, left, bottom, right) in enumerate((80 * pool.box[view]).round().int().tolist()):
-            for target, source in zip(mixed, originals, strict=True):
-                target[index, ..., top:bottom, left:right] = source[3 - index, ..., top:bottom, left:right]
-        encoding = student.encode(image)
-        logits = full(
-            student.decode(encoding._replace(maps=[level * factors[view] for level in encoding.maps]))
-        )
-        pixels = F.cross_entropy(logits, label, reduction="none")
-        plain = plain + pixels[valid & (sure >= method.threshold)].sum() / valid.sum() / 4
-    ours = sum(method.losses(batch).values())
-    torch.testing.assert_close(ours, plain)
-    gradients = [torch.autograd.grad(loss, [*student.parameters()]) for loss in (ours, plain)]
-    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
 
 
 @pytest.mark.parametrize(

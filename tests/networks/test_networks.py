@@ -8,13 +8,14 @@ from semiseg.errors import UserError
 from semiseg.inference.tiling import Inference, Segmenter
 from semiseg.io.cache import DiskCache
 from semiseg.io.tensors import load_tensors, save_tensors
-from semiseg.networks import DPT, SETR, DeepLabV2, GuidedViT, LightViT, Output, Smp
+from semiseg.networks import DPT, SETR, DeepLabV2, GuidedViT, LightCNN, LightViT, Output, Smp
 from semiseg.networks.smp import Decoder
 from semiseg.networks.vit import DINOV2_SMALL
 from semiseg.training.ema import frozen_copy, update_ema
 
 NETWORKS = {
     **{kind.__name__: (kind, {"encoder": "test_vit"}) for kind in (DPT, GuidedViT, LightViT, SETR)},
+    "LightCNN": (LightCNN, {"encoder": "test_convnext"}),
     "DeepLabV2": (DeepLabV2, {"encoder": "test_resnet"}),
     "transformer pyramid": (Smp, {"encoder": "test_convnext", "decoder": "segformer"}),
     **{name: (Smp, {"encoder": "test_resnet", "decoder": name}) for name in typing.get_args(Decoder)},

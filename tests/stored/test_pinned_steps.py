@@ -16,6 +16,7 @@ RML = "RobustMutualLearning"
 CASES = {name: (name, {}) for name in tiny.METHODS} | {
     "mutual learning with contrast": (RML, {"contrast": {"cells": 32, "gate": 0.2}, "stages": 0}),
     "direct mutual learning": (RML, {"indirect": False, "rectify": False}),
+    "mutual learning with joint labels": (RML, {"joint": {}, "rectify": False, "cnn_ramp": 0.5}),
     "cached with hard labels": ("Cached", {"temperature": 0, "warmup": 0.3, "labeled_dropout": 0.1}),
 }
 # SGD, since Adam turns a rounding error in a tiny gradient into a whole step.

@@ -56,6 +56,14 @@ def test_a_stopped_run_resumes_as_the_release_resumed_it(stored, run, config):
     assert tiny.read(f"{run}/metrics.json")["finished"]
 
 
+def test_a_run_begun_on_an_earlier_default_resumes_with_no_config(stored, refused):
+    command = ["fit", "--data.root=data", "--run_dir=stopped_cached", "--trainer.precision=32"]
+    assert "max_steps: 16 -> 20" in refused(*command, "--trainer.max_steps=20")
+    tiny.run(*command)
+    metrics = tiny.read("stopped_cached/metrics.json")
+    assert (metrics["method"], metrics["steps"], metrics["finished"]) == ("Cached", 16, True)
+
+
 def test_rounds_go_on_with_their_imported_labels(stored):
     asked = tiny.queries(stored / "rounds")[0]
     tiny.run("rounds", "--config=rounds/rounds.yaml")
