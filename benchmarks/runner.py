@@ -113,8 +113,8 @@ class Runner:
         process.join()
         if process.exitcode:
             raise RuntimeError(f"{folder} failed. See output.txt there.")
-        for bulky in ("cache", "checkpoints"):
-            shutil.rmtree(folder / bulky, ignore_errors=True)
+        for bulky in [folder / "cache", *folder.rglob("checkpoints")]:
+            shutil.rmtree(bulky, ignore_errors=True)
         return read_json(folder / "result.json")
 
     def _keep(self, result: Result) -> None:

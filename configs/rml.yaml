@@ -16,10 +16,15 @@ model:
         encoder_lr: 5.0e-6
         dropout: 0.1
         drop_path: 0.1
-    threshold: 0.9
+    # Our safeguards against drift and a weak teacher. paper/rml_* has the published form.
+    joint: {temperature: 0.5, damping: 12}
+    cnn_weight: 0.4
+    cnn_ramp: 0.5
+    temperature: 0.5
     labeled_loss: {balance: 0.3, dice: 1.0}
 data:
   batch_size: 4
+  unlabeled_batch_size: 8
   crop_size: 518
   working_size: 700
 trainer:

@@ -1,5 +1,8 @@
 """The experiments of docs/results.md. Each study queues its runs, and returns what makes its tables."""
 
+from studies.choosing_labels import first_labels, rounds
 from studies.default_recipe import cost, headline, robustness, second_network
+from studies.published_methods import ccssl, trainable_networks
 
-STUDIES = {study.__name__: study for study in (cost, headline, second_network, robustness)}
+IN_ORDER = (cost, headline, second_network, robustness, first_labels, ccssl, trainable_networks, rounds)
+STUDIES = {study.__name__: study for study in IN_ORDER}

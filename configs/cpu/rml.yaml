@@ -23,9 +23,11 @@ model:
     ema_decay: 0.95
     labeled_loss: {balance: 0.3, dice: 1.0}
     threshold: 0.7
-    # In so few steps, two unlabelled crops at full weight drown the labels, and a frozen stage lags.
+    # In so few steps, two unlabelled crops at full weight drown the labels.
     unlabeled_weight: 0.2
-    stages: 0
+    cnn_weight: 0.3
+    cnn_ramp: 0.5
+    stages: 4
     warmup: 0.3
 data:
   working_size: 416

@@ -30,6 +30,11 @@ class ClassConfusion:
         counts = self.shares.count_nonzero(1)
         return counts.cumsum(0) - counts
 
+    def without_specks(self, min_share: float) -> "ClassConfusion":
+        """Take a class as absent from the images in which it has less than this share."""
+        is_kept = self.shares >= min_share
+        return ClassConfusion(self.shares * is_kept, self.rows[is_kept[self.shares > 0]])
+
     def by_class(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Return, for each class, the positions in `images` that have it [n], and their rows [n, C]."""
         present = self.shares[images] > 0

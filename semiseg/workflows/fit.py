@@ -46,7 +46,7 @@ def fit(
         data: root is the folder of images and labels. Also labeled, val, test, classes, batch_size,
             crop_size and more.
         run_dir: The run's folder. By default runs/CONFIG.
-        model: The method's settings, such as lr, threshold or network.encoder.
+        model: The method's settings, such as lr, threshold or transformer.encoder.
         trainer: Lightning's settings, such as max_steps, devices or max_time.
         control: Then train again on the labels alone, and show what each class gained.
         labels_from: Also use the labels that were imported into that run.

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from semiseg.acquisition import clustering
+from semiseg.acquisition import Descriptors, clustering
 from semiseg.acquisition.clustering import nearest, representatives
 from semiseg.acquisition.strategies.activeft import ActiveFT, loss_and_gradient
 
@@ -47,3 +47,10 @@ def test_chunked_gradient_with_frozen_centres_matches_autograd(seeded, monkeypat
         features, centres.detach(), frozen, nearest(features, frozen)[0], 0.2, 0.5
     )
     assert_close(gradient, centres.grad)
+
+
+def test_the_papers_random_start_can_miss_a_small_scene(seeded):
+    scenes = torch.eye(8)[[0] * 50 + [1] * 47 + [2] * 3]
+    pool = Descriptors.from_embeddings(scenes + 0.01 * torch.randn(100, 8, generator=seeded()))
+    assert max(ActiveFT(steps=5)(pool, [], 3, seeded()).indices) >= 97
+    assert max(ActiveFT(steps=5, start="random")(pool, [], 3, seeded()).indices) < 97

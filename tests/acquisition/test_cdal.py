@@ -21,9 +21,9 @@ from semiseg.acquisition.strategies.cdal_rl import (
 from semiseg.errors import UserError
 
 
-def all_distances(pool, average=False):
+def all_distances(pool, average=False, unshared=0.0):
     everyone = torch.arange(len(pool))
-    return contextual_distance(pool.confusion, everyone, everyone, average)
+    return contextual_distance(pool.confusion, everyone, everyone, average, unshared)
 
 
 @pytest.mark.parametrize("average", [False, True])
@@ -37,7 +37,7 @@ def test_distances_match_the_authors(golden, average):
 def test_picks_match_the_authors(golden, seeded):
     case = golden["cdal_coreset"]
     pool, start = Descriptors.from_confusion(case.confusion), [*case.labeled.tolist(), case.first_pick]
-    picks = cdal_cs(pool, start, case.budget - 1, seeded(), average=True).indices
+    picks = cdal_cs(pool, start, case.budget - 1, seeded(), average=True, unshared=0).indices
     assert picks == case.greedy_picks.tolist()
     assert_close(all_distances(pool, True)[start + picks].amin(0), case.min_distance, atol=1e-6, rtol=0)
 
@@ -47,7 +47,9 @@ def test_lazy_picks_equal_the_plain_loop(random_confusion, seeded, seed, labels,
     confusion = random_confusion(40, 6, seed)
     confusion[:, 0] = confusion.flatten(1)[:, 6:12].add(torch.rand(40, 6, generator=seeded())).softmax(1)
     pool = Descriptors.from_confusion(confusion, embeddings=confusion.flatten(1))
-    distances = all_distances(pool) if contextual else torch.cdist(pool.embeddings, pool.embeddings)
+    distances = (
+        all_distances(pool, unshared=1.0) if contextual else torch.cdist(pool.embeddings, pool.embeddings)
+    )
     centres, scores = list(range(labels)), []
     for _ in range(budget):
         gaps = distances[centres].amin(0)
@@ -66,6 +68,27 @@ def test_an_image_of_unseen_classes_comes_first(seeded):
     picks, scores = cdal_cs(Descriptors.from_confusion(confusion), [0], 2, seeded())
     assert picks == [2, 1]
     assert all(map(math.isfinite, scores))
+
+
+def test_a_stray_cell_is_no_novelty_and_a_new_class_is(seeded):
+    confusion = torch.zeros(3, 3, 3)
+    confusion[:, 0] = torch.tensor([0.9, 0.05, 0.05])
+    confusion[0, 1], confusion[1, 1] = torch.tensor([[0.05, 0.9, 0.05], [0.45, 0.5, 0.05]])
+    confusion[2, 2] = torch.tensor([0.05, 0.05, 0.9])
+    pool = Descriptors.from_confusion(confusion, [[0.9999, 0.0001, 0], [0.9999, 0.0001, 0], [0.7, 0, 0.3]])
+    assert cdal_cs(pool, [0], 2, seeded()) == ([2, 1], pytest.approx([1, 0], abs=1e-5))
+    assert cdal_cs(pool, [0], 1, seeded(), min_share=0, unshared=0).indices == [1]
+
+
+def test_equalised_rewards_let_coverage_count(seeded):
+    confusion = torch.zeros(16, 2, 2)
+    confusion[:, 0] = torch.tensor([0.999999, 0.000001])
+    confusion[0, 0] = torch.tensor([0.000001, 0.999999])  # An outlier, in a cluster that is easy to cover.
+    pool = Descriptors.from_confusion(confusion, embeddings=torch.eye(3)[[0] + [1] * 8 + [2] * 7])
+    options = {"alpha": 0.1, "steps": 8, "hidden": 4}
+    assert 0 in cdal_rl(pool, [], 2, seeded(), equalise=False, **options).indices
+    first, second = sorted(cdal_rl(pool, [], 2, seeded(), **options).indices)
+    assert 1 <= first <= 8 < second
 
 
 def test_diversity_reward_matches_the_authors(golden):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -74,8 +75,8 @@ class ActiveFT(Strategy):
     Departures from the paper:
 
     - Embeddings are centred on the pool's mean.
-    - Centres start by greedy k-means++. A random start leaves whole scenes without one, and the loss
-      does not move them that far.
+    - Centres start by greedy k-means++, unless `start` is random as in the paper. That leaves whole
+      scenes without one, and the loss does not move them that far.
     - Labelled images are frozen centres, which repel the others and claim the images near them.
 
     Args:
@@ -83,6 +84,7 @@ class ActiveFT(Strategy):
         lr: Their learning rate.
         temperature: Divides every cosine.
         balance: The weight of the repulsion.
+        start: Where the centres begin.
     """
 
     needs_model = False
@@ -90,9 +92,10 @@ class ActiveFT(Strategy):
     lr: float = 1e-3
     temperature: float = 0.07
     balance: float = 1.0
+    start: Literal["kmeans++", "random"] = "kmeans++"
 
     def __post_init__(self) -> None:
-        require_positive(**vars(self))
+        require_positive(steps=self.steps, lr=self.lr, temperature=self.temperature, balance=self.balance)
 
     def choose(
         self, descriptors: Descriptors, labeled: list[int], budget: int, generator: torch.Generator
@@ -102,7 +105,10 @@ class ActiveFT(Strategy):
         unlabeled = descriptors.unlabeled(labeled)
         frozen, features = directions[labeled], directions[unlabeled]
         covered, _ = nearest(features, frozen)
-        start = kmeans_plus_plus(features, covered, budget, generator)
+        if self.start == "random":
+            start = features[torch.randperm(len(features), generator=generator)[:budget]]
+        else:
+            start = kmeans_plus_plus(features, covered, budget, generator)
         centres = self.fit_centres(features, start, frozen, covered)
         picks, shares = representatives(features, covered, centres)
         return Selection.best(unlabeled[picks], shares, budget)

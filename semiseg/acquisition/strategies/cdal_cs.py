@@ -10,8 +10,11 @@ from torch import Tensor
 from semiseg.acquisition.descriptors import ClassConfusion, Descriptors
 from semiseg.acquisition.k_centre import k_centre_greedy
 from semiseg.acquisition.strategies.base import Selection, Strategy, required
+from semiseg.errors import require_within
 
 PROBABILITY_FLOOR = 1e-12
+MIN_SHARE = 0.0005
+"""A class on fewer of an image's pixels is a few stray cells, whose confusion is noise."""
 
 
 def kl_factors(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,11 +31,11 @@ def kl_factors(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def contextual_distance(
-    confusion: ClassConfusion, first: Tensor, second: Tensor, average: bool = False
+    confusion: ClassConfusion, first: Tensor, second: Tensor, average: bool = False, unshared: float = 0.0
 ) -> Tensor:
     """Return the symmetric KL between images [n] and [m], summed or averaged over shared classes, [n, m].
 
-    Images that share no class are infinitely far apart.
+    Each class that only one of them has adds `unshared`. Images that share no class are infinitely far apart.
     """
     total = confusion.rows.new_zeros(len(first), len(second))
     by_class = zip(confusion.by_class(first), confusion.by_class(second), strict=True)
@@ -42,7 +45,9 @@ def contextual_distance(
             right = left.new_zeros(len(second), left.shape[1])
             _, right[other_positions] = kl_factors(other_rows)
             total.index_add_(0, positions, left @ right.T)
-    shared_classes = confusion.shares[first].sign() @ confusion.shares[second].sign().T
+    in_first, in_second = confusion.shares[first].sign(), confusion.shares[second].sign()
+    shared_classes = in_first @ in_second.T
+    total += unshared * (in_first.sum(1, keepdim=True) + in_second.sum(1) - 2 * shared_classes)
     if average:
         total /= shared_classes
     return total.clamp_min_(0).masked_fill_(shared_classes == 0, math.inf)
@@ -58,19 +63,28 @@ class CDALCoreSet(Strategy):
     Departures from the paper:
 
     - Images with no class in common are infinitely far apart, not at 0, so a wholly novel image comes first.
+    - `min_share` and `unshared` are ours. With both at 0, the distance is the published one.
     - Probabilities are floored at 1e-12.
     - The first pick is random only if nothing is labelled.
 
     Args:
         average: Average over the shared classes, as the authors' core-set script does. The paper sums.
+        min_share: A class counts as present in an image from this share of its pixels.
+        unshared: The distance for each class that is present in only one of two images.
     """
 
     average: bool = False
+    min_share: float = MIN_SHARE
+    unshared: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_within(0, 1, min_share=self.min_share)
+        require_within(0, None, unshared=self.unshared)
 
     def choose(
         self, descriptors: Descriptors, labeled: list[int], budget: int, generator: torch.Generator
     ) -> Selection:
         """Take the image farthest from all others so far, `budget` times."""
-        confusion = required(descriptors.confusion, "class confusion")
-        distance = partial(contextual_distance, confusion, average=self.average)
+        confusion = required(descriptors.confusion, "class confusion").without_specks(self.min_share)
+        distance = partial(contextual_distance, confusion, average=self.average, unshared=self.unshared)
         return Selection(*k_centre_greedy(distance, len(descriptors), labeled, budget, generator))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from semiseg.acquisition.clustering import centred_directions, nearest
 from semiseg.acquisition.descriptors import ClassConfusion, Descriptors
 from semiseg.acquisition.strategies.base import Selection, Strategy, required, sample_pool
-from semiseg.acquisition.strategies.cdal_cs import kl_factors
+from semiseg.acquisition.strategies.cdal_cs import MIN_SHARE, kl_factors
 from semiseg.errors import UserError, require_positive, require_within
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ MAX_FEATURE_WIDTH = 256
 # Pixels are counted as if every image were 100x100, so that the decoder's resolution does not matter.
 PIXELS_PER_IMAGE = 10_000
 ENOUGH_PIXELS = 500
+CALIBRATION_SETS = 32
 
 
 class Policy(nn.Module):
@@ -115,6 +116,7 @@ class CDALReinforce(Strategy):
     - An episode draws exactly `budget` images by Gumbel top-k, and is rewarded for that set. The authors'
       reward ignores the draw.
     - Rewards are standardised within a step.
+    - `min_share` and `equalise` are ours.
     - R_cd is a mean, R_vr uses centred unit vectors, and R_sr stops rising once a class has enough pixels.
     - The LSTM reads shuffled windows of 32 images, and wide inputs are randomly projected.
     - A pool above `max_pool` is sampled.
@@ -129,6 +131,9 @@ class CDALReinforce(Strategy):
         lr: The learning rate.
         hidden: LSTM units in each direction.
         max_pool: A larger pool is randomly sampled to this size.
+        min_share: A class counts as present in an image from this share of its pixels.
+        equalise: Divide each term by its spread over random sets. Otherwise R_cd, which has no bound,
+            drowns the others and the policy seeks outliers.
     """
 
     diversity: bool = True
@@ -140,9 +145,11 @@ class CDALReinforce(Strategy):
     lr: float = 1e-3
     hidden: int = 256
     max_pool: int = 20_000
+    min_share: float = MIN_SHARE
+    equalise: bool = True
 
     def __post_init__(self) -> None:
-        require_within(0, 1, alpha=self.alpha)
+        require_within(0, 1, alpha=self.alpha, min_share=self.min_share)
         require_within(2, None, episodes=self.episodes)
         require_positive(steps=self.steps, lr=self.lr, hidden=self.hidden, max_pool=self.max_pool)
         uses_diversity = self.diversity and self.alpha > 0
@@ -156,17 +163,26 @@ class CDALReinforce(Strategy):
         self, descriptors: Descriptors, labeled: list[int], budget: int, generator: torch.Generator
     ) -> Selection:
         """Train the policy, and take the best set that it drew."""
-        confusion = required(descriptors.confusion, "class confusion")
+        confusion = required(descriptors.confusion, "class confusion").without_specks(self.min_share)
         unlabeled = sample_pool(descriptors.unlabeled(labeled), max(self.max_pool, budget), generator)
         inputs = policy_inputs(confusion, unlabeled, generator)
         embeddings = inputs if descriptors.embeddings is None else descriptors.embeddings[unlabeled].float()
         features = _visual_features(embeddings, generator)
 
-        def reward(positions: Tensor) -> float:
+        def terms(positions: Tensor) -> Tensor:
             contextual = diversity_reward(confusion, unlabeled[positions]) if self.diversity else 0.0
             visual = coverage_reward(features, positions) if self.coverage else 0.0
             semantic = balance_reward(confusion, unlabeled[positions]) if self.balance else 0.0
-            return self.alpha * contextual + (1 - self.alpha) * (visual + semantic)
+            return torch.tensor([contextual, visual, semantic], dtype=torch.float64)
+
+        weights = torch.tensor([self.alpha, 1 - self.alpha, 1 - self.alpha], dtype=torch.float64)
+        if self.equalise:
+            sets, _ = draw_sets(torch.zeros(len(unlabeled)), budget, CALIBRATION_SETS, generator)
+            spreads = torch.stack([terms(each) for each in sets]).std(0)
+            weights /= spreads.where(spreads > 1e-6, 1.0)
+
+        def reward(positions: Tensor) -> float:
+            return float(weights @ terms(positions))
 
         best, logits, rewards = self.train_policy(inputs, reward, budget, generator)
         log.info(f"CDAL-RL's mean reward went from {rewards[0].mean():.4f} to {rewards[-1].mean():.4f}.")
