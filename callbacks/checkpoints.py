@@ -69,9 +69,11 @@ class Checkpoints(Checkpoint):
     Args:
         run: The run's folder.
         every_minutes: The longest time between two saves of `last.ckpt`.
+        chooses: False keeps the latest weights as the best, whatever they score.
     """
 
-    def __init__(self, run: RunFolder, every_minutes: float = 10.0) -> None:
+    def __init__(self, run: RunFolder, every_minutes: float = 10.0, chooses: bool = True) -> None:
+        self.chooses = chooses
         self.run = run
         self.every_seconds = 60 * every_minutes
         self.best_miou = -1.0
@@ -122,11 +124,11 @@ class Checkpoints(Checkpoint):
         self._save_last(trainer, is_due=time.monotonic() - self._saved_at >= longest_gap)
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        """Save, and keep the weights if they are the best so far."""
+        """Save, and keep the weights if they are the best so far, or as good."""
         assert isinstance(pl_module, Method)
         if trainer.sanity_checking:
             return
-        if pl_module.val_miou > self.best_miou:
+        if pl_module.val_miou >= self.best_miou or not self.chooses:
             self.best_miou = pl_module.val_miou
             self._save_best(trainer)
         self._save_last(trainer, is_due=True)

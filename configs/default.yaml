@@ -18,9 +18,9 @@ model:
         dropout: 0.1
     predictor: transformer
     labeled_loss: {balance: 0.3, dice: 1.0}
-    warmup: 0.15
+    warmup: 0.3
     joint: {temperature: 0.5, damping: 12}
-    cnn_weight: 0.4
+    cnn_weight: 0.2
     cnn_ramp: 0.5
     rectify: false
 data:

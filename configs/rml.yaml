@@ -18,7 +18,7 @@ model:
         drop_path: 0.1
     # Our safeguards against drift and a weak teacher. paper/rml_* has the published form.
     joint: {temperature: 0.5, damping: 12}
-    cnn_weight: 0.4
+    cnn_weight: 0.2
     cnn_ramp: 0.5
     temperature: 0.5
     labeled_loss: {balance: 0.3, dice: 1.0}

@@ -12,7 +12,8 @@ from torch.utils.data import Dataset
 from semiseg import IGNORE
 from semiseg.batch import Batch, Labeled, LabeledBatch, Unlabeled, Views, WholeBatch, WholeImage
 from semiseg.datamodules.augment import rescaled_view, weak_view
-from semiseg.datasets.catalog import Catalog, Sample
+from semiseg.datasets.catalog import Catalog
+from semiseg.datasets.samples import Sample
 from semiseg.errors import UserError
 from semiseg.inference.spec import DataSpec
 from semiseg.inference.streaming import load
@@ -71,7 +72,9 @@ class TrainingBatches(Dataset):
             ranked = sorted(self.pool, key=lambda path: derive_seed(self.seed, path))
             self.pool = ranked[: self.views.pool_size]
         self._labeled_images: MemoryCache[tuple[np.ndarray, np.ndarray]] = MemoryCache(MEMORY_GB)
-        self._pool_images: MemoryCache[np.ndarray] = MemoryCache(MEMORY_GB if self.views.whole else 0)
+        self._pool_images: MemoryCache[tuple[np.ndarray, np.ndarray | None]] = MemoryCache(
+            MEMORY_GB if self.views.whole else 0
+        )
         self._unreadable: set[str] = set()
 
     def __getitem__(self, index: int) -> Batch | LabeledBatch | WholeBatch:
@@ -92,8 +95,8 @@ class TrainingBatches(Dataset):
         rngs = [self._rng("pool", draw) for draw in draws]
         weak, valid = [], []
         for draw, rng in zip(draws, rngs, strict=True):
-            _, image = self._pool_image(draw)
-            view, padding = self._weak_view(image, None, rng)
+            _, image, no_data = self._pool_image(draw)
+            view, padding = self._weak_view(image, no_data, rng)
             weak.append(view)
             valid.append(padding != IGNORE)
         return self._strong_views(
@@ -108,18 +111,30 @@ class TrainingBatches(Dataset):
     def _labeled_crops(self, draws: Sequence[int]) -> Labeled:
         images, masks = [], []
         for draw in draws:
-            sample = self.catalog.labeled[self._index("labeled", draw, len(self.catalog.labeled))]
-            image, mask = self._weak_view(*self._read_labeled(sample), self._rng("labeled", draw))
+            image, mask = self._weak_view(*self._read_labeled(self._sample(draw)), self._rng("labeled", draw))
             images.append(image)
             masks.append(mask)
-        return Labeled(stack_images(images), torch.from_numpy(np.stack(masks)))
+        return Labeled(stack_images(images), torch.from_numpy(np.stack(masks)), self._known_classes(draws))
+
+    def _sample(self, draw: int) -> Sample:
+        return self.catalog.labeled[self._index("labeled", draw, len(self.catalog.labeled))]
+
+    def _known_classes(self, draws: Sequence[int]) -> torch.Tensor | None:
+        unknown = [self._sample(draw).unknown_classes for draw in draws]
+        if not any(unknown):
+            return None
+        return torch.tensor(
+            [[index not in each for index in range(len(self.spec.classes))] for each in unknown]
+        )
 
     def _whole_batch(self, labeled_draws: list[int], draws: list[int], positions: list[int]) -> WholeBatch:
         unlabeled = []
         for draw in draws:
-            path, image = self._pool_image(draw)
+            path, image, no_data = self._pool_image(draw)
             tile = self._draw_tile(image, self._rng("pool", draw))
-            unlabeled.append(self._whole_image(f"{path} {tile}", image[tile]))
+            unlabeled.append(
+                self._whole_image(f"{path} {tile}", image[tile], None if no_data is None else no_data[tile])
+            )
         box_streams = [f"box{view or ''}" for view in range(self.views.strong)]
         box_rngs = [[self._rng(stream, draw) for draw in draws] for stream in box_streams]
         return WholeBatch(
@@ -130,6 +145,7 @@ class TrainingBatches(Dataset):
             global_size=self.unlabeled_batch_size,
             crop_size=self.crop_size,
             flip=self.flip,
+            known_classes=self._known_classes(labeled_draws),
         )
 
     def _whole_labeled(self, draw: int) -> WholeImage:
@@ -189,32 +205,37 @@ class TrainingBatches(Dataset):
     def _read_labeled(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         if (cached := self._labeled_images.get(sample.path)) is not None:
             return cached
-        image = self._read(sample.path)
+        image, _ = self._read(sample.path)
         mask = resize_mask(sample.read_mask(), image.shape[:2])
         self._labeled_images.put(sample.path, (image, mask), size=image.nbytes + mask.nbytes)
         return image, mask
 
-    def _pool_image(self, draw: int) -> tuple[str, np.ndarray]:
+    def _pool_image(self, draw: int) -> tuple[str, np.ndarray, np.ndarray | None]:
         """Read the image of a draw, or else the next one that can be read."""
         first = self._index("pool", draw, len(self.pool))
         for offset in range(len(self.pool)):
             path = self.pool[(first + offset) % len(self.pool)]
             if (cached := self._pool_images.get(path)) is not None:
-                return path, cached
+                return path, *cached
             if path in self._unreadable:
                 continue
             try:
-                image = self._read(path)
+                image, no_data = self._read(path)
             except UserError as error:
                 log.warning(f"Skipping the unlabelled image {path}: {error}")
                 self._unreadable.add(path)
             else:
-                self._pool_images.put(path, image, size=image.nbytes)
-                return path, image
+                self._pool_images.put(path, (image, no_data), size=image.nbytes)
+                return path, image, no_data
         raise UserError(f"No unlabelled image could be used, such as {self.pool[0]}. Run `check` to see why.")
 
-    def _read(self, path: str) -> np.ndarray:
-        return load(self.catalog.root / path, self.spec).image.permute(1, 2, 0).numpy()
+    def _read(self, path: str) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return an image and, if it has pixels without data, a mask that is IGNORE on those."""
+        loaded = load(self.catalog.root / path, self.spec)
+        image = loaded.image.permute(1, 2, 0).numpy()
+        if loaded.missing is None:
+            return image, None
+        return image, resize_mask(loaded.missing * np.uint8(IGNORE), image.shape[:2])
 
     @cached_property
     def _strong_views(self) -> StrongViews:

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Dataset
 
 from semiseg.batch import Example
-from semiseg.datasets.catalog import Sample
+from semiseg.datasets.samples import Sample
 from semiseg.inference.spec import DataSpec
 from semiseg.inference.streaming import load
 
@@ -35,5 +35,7 @@ class Examples(Dataset):
         item = self.images[position]
         path = item if isinstance(item, str) else item.path
         loaded = load(self.root / path, self.spec)
-        mask = None if isinstance(item, str) else torch.from_numpy(item.read_mask())
-        return Example(image=loaded.image, size=loaded.size, mask=mask, path=path)
+        if isinstance(item, str):
+            return Example(loaded.image, loaded.size, mask=None, path=path)
+        mask = torch.from_numpy(item.read_mask())
+        return Example(loaded.image, loaded.size, mask, path, unknown_classes=item.unknown_classes)

@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from typing import Protocol, cast
 
-import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch.utils.data import DataLoader, Dataset
@@ -15,9 +14,13 @@ from semiseg.batch import Views
 from semiseg.datamodules.batches import TrainingBatches
 from semiseg.datamodules.examples import Examples
 from semiseg.datamodules.loaders import InOrder, make_loader
-from semiseg.datasets.catalog import Catalog, Sample, build_catalog
+from semiseg.datasets.catalog import Catalog, build_catalog
 from semiseg.datasets.checks import inspect_files
-from semiseg.datasets.source import DataSource
+from semiseg.datasets.holdout import Holdout
+from semiseg.datasets.resolution import working_scale
+from semiseg.datasets.samples import Sample
+from semiseg.datasets.source import DataSource, ScaledSource
+from semiseg.datasets.split_record import SplitRecord
 from semiseg.errors import UserError, require_within
 from semiseg.inference.spec import DataSpec
 from semiseg.io.files import JsonObject
@@ -26,6 +29,8 @@ from semiseg.runs.pool import Pool
 from semiseg.runtime.process import usable_cores
 
 MOST_WORKERS = 8
+FEWEST_TO_CHOOSE = 5
+"""Validation images, or megapixels of larger ones."""
 log = logging.getLogger(__name__)
 
 
@@ -34,7 +39,7 @@ class _AsksForViews(Protocol):
 
 
 @dataclass(eq=False)
-class SegmentationData(DataSource, pl.LightningDataModule):
+class SegmentationData(ScaledSource, pl.LightningDataModule):
     """Labelled and unlabelled images, batched for whichever method trains on them.
 
     Args:
@@ -43,8 +48,6 @@ class SegmentationData(DataSource, pl.LightningDataModule):
         crop_size: The side of a training crop.
         scale_range: A crop's image is first rescaled by a factor from this range.
         flip: Mirror half of the crops. Turn it off when left and right are different classes.
-        working_size: Resize all images by one factor, so that the larger labelled ones have about the
-            area of a square of this side. It at most doubles them. By default they keep their size.
         num_workers: Loader processes per device. By default up to 8 beside a GPU, and none on a CPU.
         generate: Without a root, train on generated scenes.
     """
@@ -54,7 +57,6 @@ class SegmentationData(DataSource, pl.LightningDataModule):
     crop_size: int = 518
     scale_range: tuple[float, float] = (0.5, 2.0)
     flip: bool = True
-    working_size: int | None = None
     num_workers: int | None = None
     generate: bool = False
 
@@ -62,7 +64,7 @@ class SegmentationData(DataSource, pl.LightningDataModule):
         super().__post_init__()
         pl.LightningDataModule.__init__(self)
         require_within(1, None, batch_size=self.batch_size, unlabeled_batch_size=self.unlabeled_batch_size)
-        require_within(16, None, crop_size=self.crop_size, working_size=self.working_size)
+        require_within(16, None, crop_size=self.crop_size)
         require_within(0, None, num_workers=self.num_workers)
         smallest, largest = self.scale_range
         if not 0 < smallest <= largest:
@@ -79,6 +81,7 @@ class SegmentationData(DataSource, pl.LightningDataModule):
         revealed: Collection[str] | None = None,
         spec: DataSpec | None = None,
         for_training: bool = True,
+        earlier: Holdout | None = None,
     ) -> None:
         """Find and check the data, and set `catalog` and `spec`.
 
@@ -87,6 +90,7 @@ class SegmentationData(DataSource, pl.LightningDataModule):
             revealed: Simulate labelling: hide all masks but the starting set's and these images'.
             spec: A trained model's, to be kept.
             for_training: False when a model is only scored, which needs no training set.
+            earlier: An automatic split whose images keep their sides.
         """
         self.pool = pool
         self.catalog: Catalog = build_catalog(
@@ -95,22 +99,40 @@ class SegmentationData(DataSource, pl.LightningDataModule):
             revealed=revealed,
             model_classes=spec.classes if spec else None,
             for_training=for_training,
+            earlier=earlier,
         )
         self.findings = inspect_files(self.catalog)
         self.findings.raise_errors()
         for warning in self.findings.warnings:
             log.warning(warning)
+        self.split_record = SplitRecord.of(self.catalog, self.findings)
+        scale, reason = working_scale(
+            self.findings.sizes, self.working_size, self.findings.widths, self.min_width
+        )
         self.spec: DataSpec = spec or DataSpec(
             classes=self.catalog.classes,
             bands=self.findings.bands,
             value_range=self.findings.value_range,
-            scale=working_scale(self.findings.sizes, self.working_size),
+            scale=scale,
             class_pixels=self.findings.training_pixels,
         )
-        if self.spec.scale != 1:
-            log.info(
-                f"The network sees images at {self.spec.scale:.2f} times their size (data.working_size)."
-            )
+        if spec is None and (scale != 1 or "min_width" in reason):
+            log.info(f"The network sees images at {scale:.2f} times their size ({reason}).")
+
+    def can_choose_checkpoint(self) -> bool:
+        """Tell whether the validation set is large enough that its best score is more than luck."""
+        pixels = self.findings.val_pixels
+        is_large = len(self.catalog.val) >= FEWEST_TO_CHOOSE or sum(pixels) >= FEWEST_TO_CHOOSE * 2**20
+        return is_large and sum(count > 0 for count in pixels) > 1
+
+    def pool_images_used(self, views: Views, max_steps: int) -> int:
+        """Count the unlabelled images that a run of this length sees."""
+        draws = (
+            max(0, max_steps - views.start) * (self.unlabeled_batch_size or self.batch_size)
+            if views.strong
+            else 0
+        )
+        return min(len(self.catalog.unlabeled), draws, views.pool_size or draws)
 
     def check_trainable(self, views: Views, parts: int) -> None:
         """Refuse what cannot be trained, with each batch split into `parts`."""
@@ -119,6 +141,8 @@ class SegmentationData(DataSource, pl.LightningDataModule):
                 f"Found no labelled image in {self.catalog.root}. Name them with --data.labeled, run "
                 "`check` to see what was recognised, or run `select` to choose the first images to label."
             )
+        if message := self.findings.too_few_classes(self.catalog.classes):
+            raise UserError(message)
         for name in ("batch_size", "unlabeled_batch_size"):
             size = getattr(self, name) or self.batch_size
             if size % parts:
@@ -216,13 +240,3 @@ class SegmentationData(DataSource, pl.LightningDataModule):
             spare_cores = usable_cores() // trainer.num_devices - 1
             workers = min(MOST_WORKERS, max(1, spare_cores)) if on_gpu else 0
         return make_loader(dataset, sampler, workers=workers, pin_memory=on_gpu)
-
-
-def working_scale(sizes: Sequence[tuple[int, int]], working_size: int | None) -> float:
-    """Return the factor that gives the larger of some images about the area of a square of this side."""
-    if working_size is None or not sizes:
-        return 1.0
-    side = math.sqrt(np.percentile([height * width for height, width in sizes], 90))
-    # In quarter octaves, so that a few more labels seldom change it and empty the feature cache.
-    octaves = round(4 * math.log2(working_size / side)) / 4
-    return min(2.0, 2**octaves)

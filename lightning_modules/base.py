@@ -169,6 +169,7 @@ class Method(Evaluator):
         """Return the terms for any kind of batch that a loader gives."""
         if isinstance(batch, WholeBatch):
             batch = self.feature_crops(batch)
+        self.criterion.known_classes = batch.labeled.known_classes
         return self.labeled_losses(batch.labeled) if isinstance(batch, LabeledBatch) else self.losses(batch)
 
     # Lightning's hooks, in the order that it calls them.
@@ -272,6 +273,7 @@ class Method(Evaluator):
     def on_save_checkpoint(self, checkpoint: JsonObject) -> None:
         """Add all that is needed to use the checkpoint without any other file."""
         source_settings = getattr(self._datamodule, "source_settings", dict)
+        split_record = getattr(self._datamodule, "split_record", None)
         networks = {
             name: StoredNetwork(**teacher.as_settings(), prefix=f"teachers.{name}.")
             for name, teacher in self.teachers.items()
@@ -284,6 +286,7 @@ class Method(Evaluator):
             scores=self.scores,
             data=source_settings(),
             method=self._construction,
+            split=split_record.to_dict() if split_record else None,
         ).to_dict()
 
     def on_load_checkpoint(self, checkpoint: JsonObject) -> None:

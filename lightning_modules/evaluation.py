@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from semiseg import IGNORE
 from semiseg.batch import Example
 from semiseg.inference.spec import DataSpec
 from semiseg.inference.tiling import Segmenter
@@ -76,7 +77,10 @@ class Evaluator(pl.LightningModule):
         with torch.compiler.set_stance("force_eager"):  # Every image size would compile again.
             for name, segmenter in self.segmenters().items():
                 predictions[name] = segmenter(images, masks.shape[-2:]).labels
-                self._matrices[name].add(predictions[name], masks)
+                truth = masks
+                for index in batch.unknown_classes if isinstance(batch, Example) else ():
+                    truth = truth.masked_fill(predictions[name] == index, IGNORE)
+                self._matrices[name].add(predictions[name], truth)
         return predictions
 
     def on_validation_epoch_end(self) -> None:

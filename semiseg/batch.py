@@ -39,6 +39,7 @@ class Labeled(NamedTuple):
 
     image: Images  # [B, bands, H, W]
     mask: Tensor  # [B, H, W], IGNORE where there is no label
+    known_classes: Tensor | None = None  # [B, C], False for a class that was added after the mask was made
 
 
 class Unlabeled(NamedTuple):
@@ -70,7 +71,7 @@ class WholeImage(NamedTuple):
 
     key: str  # the same whenever these pixels come again
     image: Tensor  # [1, bands, H, W]
-    mask: Tensor | None = None  # [1, H, W]
+    mask: Tensor | None = None  # [1, H, W]; that of a pool image is IGNORE where it has no data
 
 
 class WholeBatch(NamedTuple):
@@ -83,6 +84,7 @@ class WholeBatch(NamedTuple):
     global_size: int
     crop_size: int
     flip: bool
+    known_classes: Tensor | None = None  # as in `Labeled`
 
 
 class Example(NamedTuple):
@@ -92,6 +94,7 @@ class Example(NamedTuple):
     size: Sequence[int]  # the original's height and width
     mask: Tensor | None  # [H, W]
     path: str
+    unknown_classes: Sequence[int] = ()  # those that were added after the mask was made
 
 
 def concatenate(batches: Sequence[Images]) -> Images:

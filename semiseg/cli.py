@@ -1,5 +1,6 @@
 """The command line: it parses, calls a workflow, and prints. Nothing heavy is imported for `--help`."""
 
+import errno
 import signal
 import sys
 from collections.abc import Sequence
@@ -79,6 +80,9 @@ def _users_mistake(error: BaseException | None) -> str | None:
     while error is not None:
         if isinstance(error, UserError):
             return str(error).rpartition("UserError: ")[2].strip()  # A loader worker prefixes its traceback.
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            where = f" for {error.filename}" if error.filename else ""
+            return f"There is no room on the disk{where}. Free some, and run the same command again."
         if isinstance(error, OSError) and error.filename:
             return f"{error.filename}: {error.strerror}."
         error = error.__cause__

@@ -43,6 +43,7 @@ def require_positive(**settings: float) -> None:
 def first_few(items: Collection[object], shown: int = 3) -> str:
     """List the first `shown` items for a message, and count the rest."""
     listed = ", ".join(str(item) for item in islice(items, shown))
+    listed = listed.encode(errors="backslashreplace").decode()  # A file's name need not be UTF-8.
     return f"{listed} and {len(items) - shown} more" if len(items) > shown else listed
 
 

@@ -11,10 +11,11 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from semiseg import IGNORE
 from semiseg.errors import UserError
 from semiseg.inference.checkpoint import Checkpoint
 from semiseg.inference.tiling import Inference, Segmentation, Segmenter
-from semiseg.io.images import pixels_of, read_image
+from semiseg.io.images import pixels_of, read_with_missing
 from semiseg.runtime import hardware
 
 AnyImage = str | Path | np.ndarray | Image.Image | Tensor
@@ -76,9 +77,10 @@ class Model:
         if isinstance(image, Tensor):
             images = (image[None] if image.ndim == 2 else image)[None]
             return self.segment(self.spec.prepare_batch(images), image.shape[-2:]).labels[0].numpy()
-        pixels = _as_array(image)
+        pixels, missing = _as_array(image)
         name = str(image) if isinstance(image, str | os.PathLike) else "The image"
-        return self.segment(self.spec.prepare(pixels, name)[None], pixels.shape[:2]).labels[0].numpy()
+        labels = self.segment(self.spec.prepare(pixels, name)[None], pixels.shape[:2]).labels[0].numpy()
+        return labels if missing is None else np.where(missing, np.uint8(IGNORE), labels)
 
     def segment(self, images: Tensor, size: Sequence[int], confidence: bool = False) -> Segmentation:
         """Segment prepared images [B, bands, h, w] at a given size. The result is on the CPU."""
@@ -93,13 +95,14 @@ class Model:
             self.inference = replace(self.inference, window=window or None)
 
 
-def _as_array(image: object) -> np.ndarray:
+def _as_array(image: object) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the pixels, and those that a file declares to have no data."""
     if isinstance(image, np.ndarray):
-        return image
+        return image, None
     if isinstance(image, Image.Image):
-        return pixels_of(ImageOps.exif_transpose(image))
+        return pixels_of(ImageOps.exif_transpose(image)), None
     if isinstance(image, str | os.PathLike):
-        return read_image(Path(image).expanduser())
+        return read_with_missing(Path(image).expanduser())
     raise UserError(
         f"Cannot segment a {type(image).__name__}. Give a path, an array, a PIL image, a tensor or a list."
     )

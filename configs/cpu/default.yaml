@@ -19,11 +19,13 @@ model:
       rare_crops: 0.7
       labeled_dropout: 0.1
       channel_dropout: 0.5
-      steps_per_image: 5
-    warmup: 0.25
+      steps_per_image: 8
+    # Pseudo-labels hold a student to what its teacher knows, so the heads must first have converged.
+    warmup: 0.6
+    unlabeled_weight: 0.5
     joint: {temperature: 0.5, damping: 12}
     # On the labels alone the CNN is much the weaker, so it first learns from the Transformer.
-    cnn_weight: 0.4
+    cnn_weight: 0.2
     cnn_ramp: 0.5
     # On frozen features, prototypes only repeat the classifier.
     rectify: false
@@ -34,5 +36,5 @@ data:
   crop_size: 168
   scale_range: [0.75, 1.5]
 trainer:
-  max_steps: 1000
-  val_check_interval: 0.25
+  max_steps: 1600
+  val_check_interval: 0.2

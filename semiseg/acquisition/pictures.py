@@ -8,10 +8,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
+from semiseg.io import legend
 from semiseg.io.files import atomic_path
 from semiseg.io.pictures import write_picture
 
@@ -29,8 +29,7 @@ def contact_sheet(images: Iterable[np.ndarray], captions: Sequence[str], path: P
     width, height = TILE_WIDTH + GAP, TILE_HEIGHT + CAPTION_HEIGHT + GAP
     sheet = Image.new("RGB", (columns * width + GAP, rows * height + GAP), "white")
     draw = ImageDraw.Draw(sheet)
-    # Pillow's own font has no accented letters.
-    font = ImageFont.truetype(str(findfont(FontProperties(family="DejaVu Sans"))), 12)
+    font = legend.font(12)
     for index, (caption, image) in enumerate(zip(captions, images, strict=False)):
         left, top = GAP + index % columns * width, GAP + index // columns * height
         scale = min(TILE_WIDTH / image.shape[1], TILE_HEIGHT / image.shape[0])
@@ -43,7 +42,7 @@ def contact_sheet(images: Iterable[np.ndarray], captions: Sequence[str], path: P
 
 def _shortened(caption: str, font: ImageFont.FreeTypeFont) -> str:
     """Cut from the middle, since a rank leads and a file name ends the caption."""
-    text = caption = " ".join(caption.split())
+    text = caption = " ".join(caption.encode(errors="replace").decode().split())
     kept = min(len(caption), 80)
     while font.getlength(text) > TILE_WIDTH:
         kept -= 1
@@ -68,7 +67,10 @@ def pool_map(embeddings: Tensor, labeled: Sequence[int], picks: Sequence[int], p
     known, chosen = points[list(labeled)], points[list(picks)]
     figure = Figure(figsize=(8, 6.5), dpi=120, layout="constrained")
     axes = figure.subplots()
-    for name, group, colour in [("pool", points, "#c4c4c4"), ("labelled", known, "#0072b2")]:
+    for name, group, colour in [
+        ("pool", np.delete(points, list(labeled), axis=0), "#c4c4c4"),
+        ("labelled", known, "#0072b2"),
+    ]:
         shown = group[:: max(1, math.ceil(len(group) / MAX_BACKGROUND_POINTS))]
         axes.scatter(
             shown[:, 0], shown[:, 1], s=12, color=colour, linewidths=0, label=f"{name} ({len(group):,})"

@@ -1,6 +1,7 @@
 """Making a query: score the pool, choose, record and pack."""
 
 import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,17 +13,19 @@ from semiseg.acquisition.registry import name_of
 from semiseg.acquisition.scoring import PoolScorer
 from semiseg.acquisition.strategies.base import Strategy
 from semiseg.datasets.catalog import Catalog
-from semiseg.errors import require_within
-from semiseg.io.files import read_json, write_json
+from semiseg.errors import UserError, first_few, require_within
+from semiseg.io.files import write_json
 from semiseg.io.images import read_image
 from semiseg.io.pictures import to_rgb
 from semiseg.labeling.pack import PackFormat, expected_export, pack_query
 from semiseg.model import Model
-from semiseg.runs.folder import RunFolder
+from semiseg.runs.folder import RunFolder, read_record
 from semiseg.runs.pool import Pool
 from semiseg.runtime import distributed
 from semiseg.runtime.seeding import derive_seed
 
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+"""How Python keeps the bytes of a file name that it cannot decode."""
 log = logging.getLogger(__name__)
 
 
@@ -59,7 +62,8 @@ class Query:
         """
         model = by if isinstance(by, Model) else None
         scorer = PoolScorer.of_model(by) if isinstance(by, Model) else by
-        if not distributed.broadcast(run.query_draft.exists()):
+        has_draft = distributed.rank() == 0 and self._keeps_draft(catalog, pool, run)
+        if not distributed.broadcast(has_draft):
             self._write_draft(catalog, pool, run, scorer, seed)
         if distributed.rank() == 0:
             self._publish_draft(catalog, pool, run, model)
@@ -71,10 +75,31 @@ class Query:
         export = expected_export(self.format, pool.run) if self.format and chosen else None
         return QueryResult(list(chosen), list(chosen.values()), run_dir=pool.run.path, export=export)
 
+    def _keeps_draft(self, catalog: Catalog, pool: Pool, run: RunFolder) -> bool:
+        """Tell whether an interrupted job left a draft of this very query. Any other is withdrawn."""
+        if not run.query_draft.exists():
+            return False
+        draft = read_record(run.query_draft)
+        paths = [image["path"] for image in draft["images"]]
+        is_same = (draft["strategy"], draft.get("budget", len(paths))) == (
+            name_of(self.strategy),
+            self.budget,
+        )
+        if is_same and all((catalog.root / path).is_file() for path in paths):
+            return True
+        pool.withdraw(paths)
+        pool.save()
+        run.query_draft.unlink()
+        return False
+
     def _write_draft(
         self, catalog: Catalog, pool: Pool, run: RunFolder, scorer: PoolScorer, seed: int
     ) -> None:
         masks = {sample.path: sample.read_mask for sample in catalog.labeled}
+        if misnamed := [path for path in catalog.unlabeled if _NOT_UTF8.search(path)]:
+            raise UserError(
+                f"The names of {first_few(misnamed)} are not UTF-8, so no tool could take them. Rename them."
+            )
         not_skipped = set(catalog.unlabeled) - set(pool.with_status("skipped"))
         summaries = scorer(catalog.root, sorted(masks.keys() | not_skipped), masks)
         if distributed.rank() > 0:
@@ -103,14 +128,19 @@ class Query:
             )
             assert descriptors.embeddings is not None
             pool_map(descriptors.embeddings, taken, picks, run.pool_map)
-        draft = {"strategy": name_of(self.strategy), "round": pool.next_round(), "images": images}
+        draft = {
+            "strategy": name_of(self.strategy),
+            "budget": self.budget,
+            "round": pool.next_round(),
+            "images": images,
+        }
         write_json(run.query_draft, draft)
 
     def _publish_draft(self, catalog: Catalog, pool: Pool, run: RunFolder, model: Model | None) -> None:
-        draft = read_json(run.query_draft)
+        draft = read_record(run.query_draft)
         chosen = [(image["path"], image["score"]) for image in draft["images"]]
         pool.classes = pool.classes or catalog.classes
-        pool.mark_done(sample.path for sample in catalog.labeled)
+        pool.mark_done(sample.path for sample in (*catalog.labeled, *catalog.val))
         pool.ask(catalog.root, [path for path, _ in chosen], draft["round"], catalog.with_hidden_mask)
         pool.save()
         if self.format and chosen:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from semiseg.acquisition.summaries import describe, embed, group_patches
 from semiseg.datasets.catalog import Catalog
-from semiseg.datasets.checks import measure_value_range
+from semiseg.datasets.resolution import measure_value_range
 from semiseg.errors import UserError
 from semiseg.inference.spec import DataSpec
 from semiseg.inference.streaming import Loaded, batched, load, read_ahead

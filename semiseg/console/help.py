@@ -11,7 +11,7 @@ from semiseg import MODULES
 
 WIDTH = 100
 USAGES = {
-    "check": "--data.root DIR [--json]",
+    "check": "--data.root DIR [--json] [--pictures DIR]",
     "fit": "--data.root DIR [--config NAME] [--run_dir RUN]",
     "select": "--data.root DIR --run_dir RUN --budget N",
     "import": "EXPORT --run_dir RUN",

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from semiseg.console import tables
+from semiseg.errors import first_few
 from semiseg.io.files import JsonObject
 from semiseg.runs.folder import RunFolder
 from semiseg.runs.pool import Pool
@@ -74,14 +75,20 @@ def after_check(result: CheckResult, call: Call) -> Outcome:
             f"{result.labeled} labelled images ({result.train} training, {result.val} validation, "
             f"{result.test} test) and {result.unlabeled} unlabelled."
         )
-        tables.print_pixels(result.pixels)
+        tables.print_pixels(result.pixels, result.hidden)
+        for reason, paths in result.unused.items():
+            print(f"Not used: {len(paths)} {reason}: {first_few(paths)}")
+        if result.pictures:
+            print(f"Drew {len(result.pictures)} pictures of the labels in {call.settings['pictures']}.")
         for position, problem in enumerate(result.problems):
             print(f"{'Error' if position < len(result.errors) else 'Warning'}: {problem}")
         if not result.problems:
             print("No problems found.")
     if result.errors:
         return Outcome("The data has errors. Correct them, and check again", list(call.words), failed=True)
-    data_flags = call.words[1:]
+    own_flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    own_flags.add_argument("--pictures")
+    _, data_flags = own_flags.parse_known_args(call.words[1:])
     run_dir = _unused(Path("runs", Path(call.settings["data"]["root"]).expanduser().resolve().stem))
     if result.train:
         return Outcome("train a model", ["fit", *data_flags, "--run_dir", run_dir])

@@ -7,13 +7,18 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from semiseg.io.files import JsonObject
+from semiseg.runs.results import comparable_val_miou
 
 
-def print_pixels(pixels: Mapping[str, int]) -> None:
-    """Print each class's pixels and their share."""
+def print_pixels(pixels: Mapping[str, int], hidden: Mapping[str, float]) -> None:
+    """Print each class's pixels, their share and, if shapes overlap, how much of it other classes hide."""
     total = max(1, sum(pixels.values()))
     rows = [[name, f"{count:,}", f"{count / total:.2%}"] for name, count in pixels.items()]
-    _print_table(["Class", "Pixels", "Share"], rows)
+    header = ["Class", "Pixels", "Share"]
+    if any(hidden.values()):
+        header.append("Hidden")
+        rows = [[*row, f"{hidden[row[0]]:.1%}" if row[0] in hidden else "-"] for row in rows]
+    _print_table(header, rows)
 
 
 def print_scores(scores: JsonObject) -> None:
@@ -44,7 +49,7 @@ def print_rounds(rounds: Mapping[str, JsonObject]) -> None:
         [
             name,
             str(metrics["images/labeled"]),
-            _score(metrics.get("val/miou")),
+            _score(comparable_val_miou(metrics)),
             _score(metrics.get("test/miou")),
         ]
         for name, metrics in rounds.items()

@@ -11,7 +11,7 @@ import yaml
 from semiseg import IGNORE
 from semiseg.datasets.layout import Layout, folder_of
 from semiseg.datasets.lists import read_rows
-from semiseg.datasets.masks import MaskDecoder, MaskStatistics, index_table
+from semiseg.datasets.masks import Label, MaskDecoder, MaskStatistics, index_table
 from semiseg.datasets.palettes import VOC_COLOURS
 from semiseg.datasets.problems import Problems
 from semiseg.errors import UserError
@@ -50,7 +50,7 @@ def coco_annotations(root: Path) -> list[Path]:
 
 def arrange(benchmark: str, root: Path, layout: Layout) -> dict[str, set[str]]:
     """Correct `layout` where the benchmark's differs from an ordinary one, and return its splits."""
-    layout.orphans, layout.ambiguous = [], {}
+    layout.orphans, layout.ambiguous, layout.object_masks, layout.class_masks = [], {}, {}, {}
     if benchmark == "voc":
         return _arrange_voc(root, layout)
     if benchmark == "cityscapes":
@@ -115,7 +115,9 @@ def _arrange_cityscapes(layout: Layout) -> None:
     layout.masks = {images[frame]: mask for frame, mask in masks.items() if frame in images}
 
 
-def official_decoder(benchmark: str, masks: Mapping[Path, MaskStatistics], problems: Problems) -> MaskDecoder:
+def official_decoder(
+    benchmark: str, masks: Mapping[Label, MaskStatistics], problems: Problems
+) -> MaskDecoder:
     """Make the decoder of a benchmark's official masks."""
     advice = f"If this is not {benchmark}, name its classes with --data.classes. "
     decoder = MaskDecoder.of_indices(CLASSES[benchmark], advice=advice)
@@ -137,10 +139,10 @@ def official_decoder(benchmark: str, masks: Mapping[Path, MaskStatistics], probl
     return decoder
 
 
-def _ade20k_is_shifted(masks: Mapping[Path, MaskStatistics], problems: Problems) -> bool:
+def _ade20k_is_shifted(masks: Mapping[Label, MaskStatistics], problems: Problems) -> bool:
     """Official masks count classes from 1, with 0 ignored. Some projects publish them shifted down."""
 
-    def mask_with(value: int) -> Path | None:
+    def mask_with(value: int) -> Label | None:
         return next((path for path, mask in masks.items() if value in mask.counts), None)
 
     official, shifted, shifted_twice = mask_with(150), mask_with(255), mask_with(254)

@@ -3,46 +3,28 @@
 import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from semiseg import IGNORE
-from semiseg.datasets import benchmarks
-from semiseg.datasets.classes import ClassOrder, ClassTable, find_class_table
+from semiseg.datasets.claims import flags_to_choose
 from semiseg.datasets.discovery import DatasetFiles
 from semiseg.datasets.download import download_camvid
-from semiseg.datasets.mask_values import infer_decoder, values_in_names
-from semiseg.datasets.masks import Label, MaskDecoder, MaskStatistics, index_table, mask_statistics
-from semiseg.datasets.names import find_background, is_background
+from semiseg.datasets.holdout import Holdout
+from semiseg.datasets.layout import parent_of
+from semiseg.datasets.masks import mask_statistics
 from semiseg.datasets.pairing import EXPORT_SUFFIXES
 from semiseg.datasets.problems import Problems
+from semiseg.datasets.samples import Sample, read_samples
 from semiseg.datasets.source import DataSource
 from semiseg.datasets.splits import split_images
+from semiseg.datasets.unused import Unused, account_for, not_understood_warning, summary_of
 from semiseg.errors import UserError, first_few
 from semiseg.io.files import short_hash
-from semiseg.io.images import align_mask, read_header
 from semiseg.labeling.reader import read_export
 from semiseg.runs.pool import Pool
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """A labelled image."""
-
-    path: str
-    """Relative to the root."""
-    file: Path
-    label: Label
-    decoder: MaskDecoder
-
-    def read_mask(self) -> np.ndarray:
-        """Read upright class indices, uint8 [H, W], with 255 where there is no label."""
-        return align_mask(self.decoder.read(self.label), read_header(self.file))
 
 
 @dataclass
@@ -60,6 +42,10 @@ class Catalog:
     """What was found wrong without opening the images."""
     with_hidden_mask: frozenset[str] = frozenset()
     """The pool images that have a mask on disk."""
+    unused: Unused = field(default_factory=dict)
+    holdout: Holdout | None = None
+    """The automatic split, if the validation set comes from one."""
+    is_benchmark: bool = False
 
     def hashes(self) -> dict[str, str]:
         """Hash each set: its paths and, for a labelled set, its masks and how they are read."""
@@ -89,6 +75,7 @@ def build_catalog(
     model_classes: Sequence[str] | None = None,
     for_training: bool = True,
     strict: bool = True,
+    earlier: Holdout | None = None,
 ) -> Catalog:
     """Find the data. Only the labels of labelled, validation and test images are opened.
 
@@ -99,6 +86,7 @@ def build_catalog(
         model_classes: A trained model's classes, to whose order the masks are mapped.
         for_training: False when a checkpoint is scored, which needs no training set.
         strict: Raise the errors that were found, instead of leaving them in `Catalog.problems`.
+        earlier: The automatic split of the run, or of the round before, whose images keep their sides.
     """
     root, export = _locate_root(source)
     problems = Problems()
@@ -113,6 +101,7 @@ def build_catalog(
         imported=set(imported),
         revealed=None if revealed is None else set(revealed),
         for_training=for_training,
+        earlier=earlier or Holdout(by_hash_alone=bool(pool and pool.split_by_hash_alone)),
     )
     used = split.labeled | split.val | split.test
     if not used and not split.unlabeled and not problems.errors:
@@ -120,12 +109,18 @@ def build_catalog(
         raise UserError(f"Found no usable image in {root}. {remedy}")
     _report_pairing(files, used - imported.keys())
 
-    labels: dict[str, Label] = {}
-    for image in sorted(used - imported.keys()):
-        label = files.labels[image]
-        labels[image] = root / label if isinstance(label, str) else label
+    labels = {image: files.label_of(image) for image in sorted(used - imported.keys())}
     imported = {image: mask.absolute() for image, mask in imported.items() if image in used}
-    classes, samples = _read_labels(files, labels, imported, pool.classes if pool else [], model_classes)
+    classes, samples = read_samples(files, labels, imported, pool, model_classes)
+    has_hidden_labels = revealed is not None or source.labeled_fraction is not None
+    if split.holdout and split.holdout.movable and not has_hidden_labels:
+        split.holdout.cover_classes(_classes_present(samples, root))
+        split.labeled, split.val = (split.labeled | split.val) - split.holdout.val, split.holdout.val
+    if split.holdout and split.val:
+        log.info(f"There is no validation set, so {len(split.val)} labelled images are held out.")
+    unused = account_for(files, used, split.unlabeled, split.left_out)
+    if warning := not_understood_warning(unused):
+        problems.warnings.append(warning)
     if strict:
         problems.raise_errors()
     log.info(
@@ -133,6 +128,8 @@ def build_catalog(
         f"{len(split.test)} test images; {len(classes)} classes{': ' if classes else ''}"
         f"{first_few(classes, 12)}."
     )
+    if unused and strict:
+        log.info(summary_of(unused))
     return Catalog(
         root=root,
         classes=classes,
@@ -142,7 +139,19 @@ def build_catalog(
         unlabeled=sorted(split.unlabeled),
         problems=problems,
         with_hidden_mask=frozenset(split.unlabeled & files.labels.keys()),
+        unused=unused,
+        holdout=split.holdout,
+        is_benchmark=files.benchmark is not None,
     )
+
+
+def _classes_present(samples: Mapping[str, Sample], root: Path) -> dict[str, set[int]]:
+    masks = mask_statistics([sample.label for sample in samples.values()], root)
+    present = {}
+    for (image, sample), mask in zip(samples.items(), masks, strict=True):
+        values = [] if isinstance(mask, UserError) else mask.histogram(by_colour=sample.decoder.by_colour)
+        present[image] = {sample.decoder.table.get(value, IGNORE) for value in values} - {IGNORE}
+    return present
 
 
 def _locate_root(source: DataSource) -> tuple[Path, Path | None]:
@@ -171,101 +180,23 @@ def _locate_root(source: DataSource) -> tuple[Path, Path | None]:
 def _report_pairing(files: DatasetFiles, used: set[str]) -> None:
     layout = files.layout
     for image in sorted(used & layout.ambiguous.keys()):
+        rivals = [path for path in layout.ambiguous[image] if path not in files.images]
+        remedy = f"Choose with {flags_to_choose(rivals)}" if len(rivals) > 1 else "Remove one"
         files.problems.errors.append(
             f"The names do not say which mask belongs to {image}: see {first_few(layout.ambiguous[image])}. "
-            "Remove one, or pair them in a list file for --data.labeled."
+            f"{remedy}, or pair them in a list file for --data.labeled."
+        )
+    if conflicts := sorted(used & files.conflicts.keys()):
+        mask, export = layout.masks[conflicts[0]], files.conflicts[conflicts[0]]
+        is_one_file = len(set(files.conflicts.values())) == 1
+        pattern = parent_of(mask) if parent_of(mask) != parent_of(conflicts[0]) else f"*{Path(mask).suffix}"
+        files.problems.errors.append(
+            f"{export} and the masks, such as {mask}, label {first_few(conflicts)} differently. Choose with "
+            f"--data.labeled '{export if is_one_file else parent_of(export) or '.'}' or --data.masks "
+            f"'{pattern}'."
         )
     listed_masks = {label for label in files.labels.values() if isinstance(label, str)}
     if orphans := sorted(set(layout.orphans) - listed_masks - files.images):
         files.problems.warnings.append(
             f"{len(orphans)} masks have no image of the same name: {first_few(orphans)}."
         )
-
-
-def _read_labels(
-    files: DatasetFiles,
-    labels: Mapping[str, Label],
-    imported: Mapping[str, Path],
-    pool_classes: Sequence[str],
-    model_classes: Sequence[str] | None,
-) -> tuple[list[str], dict[str, Sample]]:
-    """Return the classes, and for each label a sample that reads as indices into them."""
-    masks = [label for label in labels.values() if isinstance(label, Path)]
-    annotated_classes = {label.classes for label in labels.values() if not isinstance(label, Path)}
-    table = _class_table(files, has_masks=bool(masks))
-    mask_decoder = MaskDecoder(table.names)
-    if masks or (files.benchmark and not files.export_classes):
-        mask_decoder = _mask_decoder(files, masks, table, model_classes)
-        log.info(f"The masks hold {mask_decoder.description}.")
-    if masks and annotated_classes and not (table.names or model_classes):
-        files.problems.errors.append(
-            f"{files.root} holds both mask files, such as {masks[0]}, and an annotation export. Name the "
-            "masks' classes in classes.txt to use both, or choose one with --data.labeled."
-        )
-
-    has_labels = bool(labels or imported)
-    exports = [each for each in files.export_classes if each in annotated_classes or not has_labels]
-    imported_classes = pool_classes if imported else []
-    names = [*mask_decoder.names, *chain(*exports), *imported_classes]
-    if not masks and find_background(mask_decoder.names) is None:
-        names.sort(key=lambda name: not is_background(name))
-    order = ClassOrder(names or pool_classes, files.source.class_map or {}, model_classes)
-
-    def in_final_order(decoder: MaskDecoder) -> MaskDecoder:
-        return decoder.renumbered([order.index(name) for name in decoder.names], order.classes)
-
-    for_masks = in_final_order(mask_decoder)
-    for_train_ids = for_masks
-    if (
-        files.benchmark and not files.source.mask_values
-    ):  # Cityscapes has such files beside its official ones.
-        ignored = dict.fromkeys(files.source.parsed_ignore_values(), IGNORE)
-        table_of_ids = index_table(range(len(mask_decoder.names))) | ignored
-        for_train_ids = in_final_order(replace(mask_decoder, table=table_of_ids))
-    for_annotations = {each: in_final_order(MaskDecoder.of_indices(each)) for each in annotated_classes}
-    for_imports = in_final_order(MaskDecoder.of_indices(imported_classes))
-
-    samples = {}
-    for image, label in {**labels, **imported}.items():
-        if image in imported:
-            decoder = for_imports
-        elif not isinstance(label, Path):
-            decoder = for_annotations[label.classes]
-        else:
-            decoder = for_train_ids if label.stem.endswith("TrainIds") else for_masks
-        samples[image] = Sample(path=image, file=files.root / image, label=label, decoder=decoder)
-    return order.classes, samples
-
-
-def _class_table(files: DatasetFiles, has_masks: bool) -> ClassTable:
-    class_files = [] if files.benchmark else files.layout.class_files
-    if files.export_classes and not has_masks:  # An export names its classes in files of its own.
-        class_files = [path for path in class_files if path.lower() == "classes.txt"]
-    return find_class_table(files.source.classes, files.root, class_files)
-
-
-def _mask_decoder(
-    files: DatasetFiles, masks: Sequence[Path], table: ClassTable, model_classes: Sequence[str] | None
-) -> MaskDecoder:
-    source = files.source
-    measured = zip(masks, mask_statistics(masks, files.root), strict=True)
-    readable = {path: result for path, result in measured if isinstance(result, MaskStatistics)}
-    mask_values, ignore_values = source.parsed_mask_values(), source.parsed_ignore_values()
-
-    if files.benchmark and not mask_values:
-        decoder = benchmarks.official_decoder(files.benchmark, readable, files.problems)
-        if source.classes and len(table.names) != len(decoder.names):
-            raise UserError(
-                f"{table.origin} names {len(table.names)} classes, "
-                f"but {files.benchmark} has {len(decoder.names)}."
-            )
-        decoder.names = table.names or decoder.names
-        decoder.table |= dict.fromkeys(ignore_values, IGNORE)
-        return decoder
-
-    if model_classes and not table.names and not source.class_map:
-        table = ClassTable(list(model_classes), origin="the checkpoint")
-        mask_values = mask_values or values_in_names(model_classes)
-    return infer_decoder(
-        list(readable.values()), table, files.problems, mask_values=mask_values, ignore_values=ignore_values
-    )

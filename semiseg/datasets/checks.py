@@ -2,25 +2,32 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NotRequired, TypedDict, TypeVar
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from semiseg import IGNORE
-from semiseg.datasets.catalog import Catalog, Sample
+from semiseg.datasets.catalog import Catalog
 from semiseg.datasets.masks import STRAY_SHARE, MaskDecoder, MaskStatistics, format_value, mask_statistics
 from semiseg.datasets.measuring import measure_all
+from semiseg.datasets.near_copies import find_near_copies
 from semiseg.datasets.problems import Problems
+from semiseg.datasets.resolution import (
+    RANGE_IMAGES,
+    ValueRange,
+    class_widths,
+    common_range,
+    range_of,
+    widened_to_classes,
+)
+from semiseg.datasets.samples import Sample
 from semiseg.errors import UserError, first_few
-from semiseg.io.images import read_header, read_image
+from semiseg.io.images import read_header, read_with_missing
 
-ValueRange = list[list[float]]
-"""The values of each band that stand for black, and those that stand for white."""
-RANGE_IMAGES = 64
-Item = TypeVar("Item")
+POOL_PROBES = 4
 
 
 @dataclass
@@ -36,6 +43,24 @@ class Findings(Problems):
     bands: int = 3
     value_range: ValueRange | None = None
     """None for 8-bit images."""
+    val_pixels: list[int] = field(default_factory=list)
+    pixels_by_image: dict[str, np.ndarray] = field(default_factory=dict)
+    widths: dict[str, float] = field(default_factory=dict)
+    """How wide each class's objects are in the training labels, in pixels."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """A hash of the pixels of each labelled, validation and test image."""
+    unreadable: list[str] = field(default_factory=list)
+    """Pool images, which training passes over."""
+
+    def too_few_classes(self, classes: Sequence[str]) -> str | None:
+        """Say why the training labels teach nothing, if they show a single class."""
+        present = [name for name, count in zip(classes, self.training_pixels, strict=True) if count]
+        if len(present) != 1:
+            return None
+        return (
+            f"The training labels show only the class {present[0]!r}, so there is nothing to tell apart. "
+            "Label images that show the others, or see with `check --pictures` how the masks are read."
+        )
 
 
 class _ImageFacts(TypedDict):
@@ -44,7 +69,7 @@ class _ImageFacts(TypedDict):
     bands: int
     is_sideways: bool
     digest: str
-    value_range: NotRequired[ValueRange]
+    value_range: NotRequired[ValueRange | None]
     """Only images of more than 8 bits have one."""
 
 
@@ -53,68 +78,90 @@ def inspect_files(catalog: Catalog, *, with_pool: bool = False) -> Findings:
     findings = Findings(errors=list(catalog.problems.errors), warnings=list(catalog.problems.warnings))
     samples = {sample.path: sample for sample in (*catalog.labeled, *catalog.val, *catalog.test)}
     # With no labels, a sample of the pool has to tell the bands and their range.
-    training = [sample.path for sample in catalog.labeled] or list(_evenly_spaced(catalog.unlabeled))
+    training = [sample.path for sample in catalog.labeled] or _evenly_spaced(catalog.unlabeled, RANGE_IMAGES)
     paths = [*training, *samples, *(catalog.unlabeled if with_pool else ())]
-    images = _check_images(catalog.root, list(dict.fromkeys(paths)), findings)
-    _check_duplicates(catalog, images, findings)
-    pixels = _check_masks(catalog.root, list(samples.values()), images, findings)[:, : len(catalog.classes)]
+    images = _check_images(catalog.root, list(dict.fromkeys(paths)), samples.keys(), findings)
+    _check_leaks(catalog, images, findings)
+    pixels, interior = _check_masks(catalog.root, list(samples.values()), images, findings)
+    trained, classes = slice(len(catalog.labeled)), slice(len(catalog.classes))
+    held_out = slice(trained.stop, trained.stop + len(catalog.val))
 
-    findings.pixels = dict(zip(catalog.classes, pixels.sum(0).tolist(), strict=True))
-    findings.training_pixels = pixels[: len(catalog.labeled)].sum(0).tolist()
-    learnable = findings.training_pixels if catalog.labeled else findings.pixels.values()
-    absent = [name for name, count in zip(catalog.classes, learnable, strict=True) if count == 0]
-    if samples and absent:
-        findings.warnings.append(
-            f"These classes have no pixels in the training labels: {first_few(absent, 30)}."
-        )
+    findings.pixels = dict(zip(catalog.classes, pixels[:, classes].sum(0).tolist(), strict=True))
+    findings.training_pixels = pixels[trained, classes].sum(0).tolist()
+    findings.val_pixels = pixels[held_out, classes].sum(0).tolist()
+    findings.widths = dict(
+        zip(catalog.classes, class_widths(pixels[trained], interior[trained]), strict=False)
+    )
+    findings.pixels_by_image = dict(zip(samples, pixels[:, classes], strict=True))
+    findings.digests = {path: images[path]["digest"] for path in samples if path in images}
+    if samples:
+        _check_classes(catalog, findings)
 
     readable = [images[path] for path in training if path in images]
     if catalog.labeled:
         findings.sizes = [(image["height"], image["width"]) for image in readable]
     if typical := readable or list(images.values()):
-        findings.bands, findings.value_range = typical[0]["bands"], _common_range(typical)
+        findings.bands = typical[0]["bands"]
+        findings.value_range = common_range([image.get("value_range") for image in typical])
+    if findings.value_range and catalog.labeled and not findings.errors:
+        findings.value_range = widened_to_classes(
+            findings.value_range, catalog.labeled, pixels[trained, classes]
+        )
     return findings
 
 
-def measure_value_range(paths: Iterable[Path]) -> ValueRange | None:
-    """Measure robust low and high values of each band on an even sample of images. 8-bit ones have none."""
-    return _common_range([_measure(path) for path in _evenly_spaced(list(paths))])
+def pool_digests(catalog: Catalog) -> dict[str, str]:
+    """Hash the pixels of a few pool images, which is enough to notice that the pool was replaced."""
+    paths = _evenly_spaced(catalog.unlabeled, POOL_PROBES)
+    results = measure_all(
+        _measure, [catalog.root / path for path in paths], root=catalog.root, title="Reading images"
+    )
+    pairs = zip(paths, results, strict=True)
+    return {path: facts["digest"] for path, facts in pairs if not isinstance(facts, UserError)}
 
 
-def _evenly_spaced(items: Sequence[Item]) -> Sequence[Item]:
-    return items[:: max(1, len(items) // RANGE_IMAGES)]
+def _evenly_spaced(paths: list[str], count: int) -> list[str]:
+    return paths[:: max(1, len(paths) // count)]
 
 
 def _measure(path: Path) -> _ImageFacts:
-    image = read_image(path)
+    image, missing = read_with_missing(path)
     height, width, bands = image.shape
     digest = hashlib.sha256(np.ascontiguousarray(image).data).hexdigest()[:24]
     facts = _ImageFacts(
         height=height, width=width, bands=bands, is_sideways=read_header(path).is_sideways, digest=digest
     )
     if image.dtype != np.uint8:
-        step = max(1, max(height, width) // 512)
-        facts["value_range"] = np.percentile(image[::step, ::step], (0.1, 99.9), axis=(0, 1)).tolist()
+        facts["value_range"] = range_of(image, missing)
     return facts
 
 
-def _common_range(images: Sequence[_ImageFacts]) -> ValueRange | None:
-    alike = [image for image in images if image["bands"] == images[0]["bands"]]
-    ranges = [image["value_range"] for image in alike if "value_range" in image]
-    if not ranges:
-        return None
-    lows, highs = np.swapaxes(ranges, 0, 1)
-    low = np.percentile(lows, 5, axis=0, method="lower")
-    high = np.percentile(highs, 95, axis=0, method="higher")
-    return [low.tolist(), np.where(high > low, high, low + 1).tolist()]
+def _check_classes(catalog: Catalog, findings: Findings) -> None:
+    def absent(pixels: Iterable[int]) -> list[str]:
+        return [name for name, count in zip(catalog.classes, pixels, strict=True) if count == 0]
+
+    unlearnable = absent(findings.training_pixels if catalog.labeled else findings.pixels.values())
+    if unlearnable:
+        findings.warnings.append(
+            f"These classes have no pixels in the training labels: {first_few(unlearnable, 30)}."
+        )
+    unscored = [name for name in absent(findings.val_pixels) if name not in unlearnable]
+    if catalog.val and unscored:
+        findings.warnings.append(
+            f"The validation images show no {first_few(unscored, 30)}, so val/miou cannot tell whether "
+            "those are found. Label more images that show them."
+        )
 
 
-def _check_images(root: Path, paths: Sequence[str], findings: Findings) -> dict[str, _ImageFacts]:
+def _check_images(
+    root: Path, paths: Sequence[str], labeled: Container[str], findings: Findings
+) -> dict[str, _ImageFacts]:
     results = measure_all(_measure, [root / path for path in paths], root=root, title="Reading images")
     images, by_kind = {}, defaultdict(list)
     for path, result in zip(paths, results, strict=True):
         if isinstance(result, UserError):
-            findings.errors.append(str(result))
+            findings.add(str(result), is_error=path in labeled)
+            findings.unreadable += [] if path in labeled else [path]
         else:
             images[path] = result
             depth = "over 8" if "value_range" in result else "8"
@@ -125,28 +172,39 @@ def _check_images(root: Path, paths: Sequence[str], findings: Findings) -> dict[
     return images
 
 
-def _check_duplicates(catalog: Catalog, images: dict[str, _ImageFacts], findings: Findings) -> None:
+def _check_leaks(catalog: Catalog, images: dict[str, _ImageFacts], findings: Findings) -> None:
     labeled = dict.fromkeys(sample.path for sample in catalog.labeled)
+    scored = {sample.path for sample in (*catalog.val, *catalog.test)}
     for name, samples in (("validation", catalog.val), ("test", catalog.test)):
         held_out = {images[sample.path]["digest"]: sample.path for sample in samples if sample.path in images}
-        for path in (*labeled, *catalog.unlabeled):
-            if path in images and (original := held_out.get(images[path]["digest"])):
+        duplicated = set()
+        for path in (path for path in images if path not in scored):
+            if original := held_out.get(images[path]["digest"]):
+                duplicated.add(original)
                 findings.add(
                     f"The training image {path} is a duplicate of the {name} image {original}. "
                     "Remove one of them.",
                     is_error=path in labeled,
                 )
+        others = [] if catalog.is_benchmark else sorted(set(held_out.values()) - duplicated)
+        if leaks := dict(find_near_copies(catalog.root, others, among=list(labeled))):
+            findings.warnings.append(
+                f"{len(leaks)} of {len(samples)} {name} images have a near-copy among the training labels, "
+                "so their score is too high: "
+                f"{first_few([f'{one} and {other}' for one, other in leaks.items()], 2)}. Keep the frames "
+                "of a video, or the tiles of a scene, on one side."
+            )
 
 
 def _check_masks(
     root: Path, samples: Sequence[Sample], images: dict[str, _ImageFacts], findings: Findings
-) -> np.ndarray:
-    """Check each mask's size and values, and return its pixels of each index, [samples, 256]."""
-    pixels = np.zeros((len(samples), IGNORE + 1), np.int64)
+) -> tuple[np.ndarray, np.ndarray]:
+    """Check each mask's size and values. Return all and the inner pixels of each index, [samples, 256]."""
+    pixels, interior = np.zeros((2, len(samples), IGNORE + 1), np.int64)
     total_pixels = 0
     unknown: dict[tuple[MaskDecoder, int], Counter[str]] = defaultdict(Counter)
     masks = mask_statistics([sample.label for sample in samples], root)
-    for row, sample, mask in zip(pixels, samples, masks, strict=True):
+    for row, interior_row, sample, mask in zip(pixels, interior, samples, masks, strict=True):
         if isinstance(mask, UserError):
             findings.errors.append(str(mask))
             continue
@@ -158,8 +216,10 @@ def _check_masks(
                 row[sample.decoder.table[value]] += count
             else:
                 unknown[sample.decoder, value][str(sample.label)] += count
+        for value, count in mask.histogram(by_colour=sample.decoder.by_colour, interior=True).items():
+            interior_row[sample.decoder.table.get(value, IGNORE)] += count
     _report_unknown_values(unknown, total_pixels, findings)
-    return pixels
+    return pixels, interior
 
 
 def _check_size(sample: Sample, mask: MaskStatistics, image: _ImageFacts, findings: Findings) -> None:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from semiseg import IGNORE
+from semiseg.datasets.class_columns import ClassRow, read_json_classes, read_under_header
 from semiseg.datasets.lists import read_rows
-from semiseg.datasets.masks import colour_values
-from semiseg.datasets.names import IGNORE_LABEL, class_key
+from semiseg.datasets.masks import colour_values, parse_value
+from semiseg.datasets.names import IGNORE_LABEL, class_key, is_ignore
 from semiseg.errors import UserError, first_few
 from semiseg.io.files import read_lines
 
@@ -22,12 +23,17 @@ CLASS_FILES = (
     "_classes.csv",
     "labels.txt",
 )
+NNUNET_SETTINGS = "dataset.json"
 _GAP = r"[\s,;:=]+"
 _NAME = r"(?P<name>.*?[^\d\s,;:=].*?)"
 _RGB = rf"(?P<r>\d{{1,3}}){_GAP}(?P<g>\d{{1,3}}){_GAP}(?P<b>\d{{1,3}})"
+_HEX = r"(?P<hex>#[0-9a-fA-F]{6})"
 _ROW_PATTERNS = (
     rf"(?P<name>.+?):\s*{_RGB}:.*",  # sky:0,0,255::
     rf"(?:\d+[\t;]\s*)?{_NAME}{_GAP}{_RGB}",  # sky,0,0,255
+    rf"(?:\d+[\t;]\s*)?{_NAME}{_GAP}{_HEX}",  # sky,#0000ff
+    rf"{_HEX}{_GAP}{_NAME}",  # #0000ff,sky
+    rf"{_NAME}[\t;]{_RGB}[\t;]\D.*",  # sky,0,0,255,a remark
     rf"{_RGB}{_GAP}{_NAME}",  # 0 0 255 sky
     rf"(?P<value>\d+){_GAP}(?P<name>[^\t;]+).*",  # 1, sky
     r"(?P<name>.+?)\s*[\t,;:=]\s*(?P<value>\d+)",  # sky: 1
@@ -44,6 +50,10 @@ class ClassTable:
     has_colours: bool = False
     """Whether those values were given as colours."""
     origin: str = "--data.classes"
+    numbers: list[int] = field(default_factory=list)
+    """Each class's index in masks that are not coloured, if a table of colours gives that too."""
+    ignored_values: list[int] = field(default_factory=list)
+    """The values that the table calls `ignore`."""
 
 
 def read_class_table(path: Path, *, known: Collection[str] = (), keep_ignore: bool = False) -> ClassTable:
@@ -54,11 +64,15 @@ def read_class_table(path: Path, *, known: Collection[str] = (), keep_ignore: bo
         known: Classes that the file may list. A list of those is no table, however odd the names are.
         keep_ignore: Keep Labelme's line `__ignore__` among the names.
     """
+    if path.suffix.lower() == ".json":
+        return _table_of(read_json_classes(path), path, ignores=True)
     lines = [line for line in read_lines(path).values() if keep_ignore or line != IGNORE_LABEL]
     if known and (set(lines) <= set(known) or set(known) <= set(lines)):
         return ClassTable(lines, origin=str(path))
 
     texts = {number: row for number, row in read_rows(path).items() if keep_ignore or row != IGNORE_LABEL}
+    if texts and (under_header := read_under_header(path, _uncut(path, texts))) is not None:
+        return _table_of(under_header, path)
     cells = {number: _cells_of(text) for number, text in texts.items()}
     is_labelmap = all(re.fullmatch(_ROW_PATTERNS[0], text) for text in texts.values())
     rows = texts if is_labelmap else {number: "\t".join(row) for number, row in cells.items()}
@@ -72,7 +86,7 @@ def read_class_table(path: Path, *, known: Collection[str] = (), keep_ignore: bo
     matches = max(attempts, key=lambda attempt: sum(match is not None for match in attempt.values()))
     unmatched = [number for number, match in matches.items() if match is None]
     if not unmatched:
-        return _table_of([match for match in matches.values() if match], path)
+        return _table_of([_row_of(match) for match in matches.values() if match], path)
     if _is_mostly_table(rows.values()):
         raise UserError(
             f"{path}, line {unmatched[0]}: {texts[unmatched[0]]!r} is not a class with a value or colour. "
@@ -98,15 +112,35 @@ def _is_mostly_table(rows: Collection[str]) -> bool:
     return len(table_rows) > 1 and 2 * len(table_rows) >= len(rows)
 
 
-def _table_of(rows: list[re.Match[str]], path: Path) -> ClassTable:
-    has_colours = "value" not in rows[0].groupdict()
-    if has_colours:
-        values = colour_values([[int(row[band]) for band in "rgb"] for row in rows]).tolist()
-    else:
-        rows = sorted(rows, key=lambda row: int(row["value"]))
-        values = [int(row["value"]) for row in rows]
-    names = [row["name"].strip(' "') for row in rows]
-    return ClassTable(names, values, has_colours=has_colours, origin=str(path))
+def _uncut(path: Path, rows: dict[int, str]) -> dict[int, str]:
+    """Return the rows with their empty first cells, which keep the columns in place."""
+    lines = read_lines(path)
+    return {number: lines[number] for number in rows}
+
+
+def _row_of(match: re.Match[str]) -> ClassRow:
+    name, parts = match["name"].strip(' "'), match.groupdict()
+    if "value" in parts:
+        return ClassRow(name, number=int(parts["value"]))
+    if "hex" in parts:
+        return ClassRow(name, colour=parse_value(parts["hex"]))
+    return ClassRow(name, colour=int(colour_values([[int(parts[band]) for band in "rgb"]])[0]))
+
+
+def _table_of(rows: list[ClassRow], path: Path, ignores: bool = False) -> ClassTable:
+    ignored = [row for row in rows if ignores and is_ignore(row.name) and row.number is not None]
+    rows = sorted((row for row in rows if row not in ignored), key=lambda row: row.number or 0)
+    numbers = [row.number for row in rows if row.number is not None]
+    colours = [row.colour for row in rows if row.colour is not None]
+    has_colours = 0 < len(colours) == len(rows)
+    return ClassTable(
+        names=[row.name for row in rows],
+        values=colours if has_colours else numbers,
+        has_colours=has_colours,
+        origin=str(path),
+        numbers=numbers,
+        ignored_values=[row.number or 0 for row in ignored],
+    )
 
 
 def find_class_table(
@@ -124,7 +158,7 @@ def find_class_table(
     elif setting:
         table = ClassTable([str(name) for name in setting])
     elif class_files:
-        table = read_class_table(root / min(class_files, key=_class_file_rank), known=known)
+        table = read_class_table(root / likeliest_class_file(class_files), known=known)
     else:
         return ClassTable()
     if not table.names:
@@ -137,8 +171,10 @@ def find_class_table(
     return table
 
 
-def _class_file_rank(path: str) -> tuple[int, int, str]:
-    return path.count("/"), CLASS_FILES.index(Path(path).name.lower()), path
+def likeliest_class_file(paths: Sequence[str]) -> str:
+    """Return the uppermost file, and among those the one with the most usual name."""
+    names = (*CLASS_FILES, NNUNET_SETTINGS)
+    return min(paths, key=lambda path: (path.count("/"), names.index(Path(path).name.lower()), path))
 
 
 class ClassOrder:

@@ -2,16 +2,21 @@
 
 import logging
 import os
+from functools import cached_property
 from pathlib import Path
 
 from semiseg.datasets import benchmarks
+from semiseg.datasets.classes import NNUNET_SETTINGS
 from semiseg.datasets.layout import folder_of, parent_of
 from semiseg.datasets.lists import find_listed, read_list
-from semiseg.datasets.masks import Annotation
-from semiseg.datasets.pairing import EXPORT_SUFFIXES, scan
+from semiseg.datasets.lookalikes import labeled_differently
+from semiseg.datasets.mask_parts import ClassMasks, ObjectMasks
+from semiseg.datasets.masks import Annotation, Label
+from semiseg.datasets.pairing import EXPORT_SUFFIXES, scan, untouched_predictions
 from semiseg.datasets.problems import Problems
 from semiseg.datasets.source import DataSource
 from semiseg.errors import UserError, first_few
+from semiseg.io.predicted import Predictions
 from semiseg.labeling import cvat
 from semiseg.labeling.annotations import Export
 from semiseg.labeling.reader import read_export
@@ -33,7 +38,7 @@ class DatasetFiles:
         self, root: Path, source: DataSource, problems: Problems, export: Path | None = None
     ) -> None:
         self.root, self.source, self.problems = root, source, problems
-        self.layout = scan(root)
+        self.layout = scan(root, source.mask_patterns())
         has_own_classes = bool(source.classes or source.mask_values or self.layout.class_files)
         self.benchmark = source.dataset or benchmarks.recognise(root, self.layout, has_own_classes)
         self.splits = benchmarks.arrange(self.benchmark, root, self.layout) if self.benchmark else {}
@@ -42,6 +47,11 @@ class DatasetFiles:
         self.labels: dict[str, str | Annotation] = dict(self.layout.masks)
         """Each image's mask file or annotation."""
         self.export_classes: list[tuple[str, ...]] = []
+        self.other_files_read: set[str] = set()
+        """The lists, class tables, exports and stacks that are in use."""
+        self.conflicts: dict[str, str] = {}
+        """Images with a mask file that an export labels differently, with that export."""
+        self.is_nnunet = self._recognise_nnunet()
         self._missing_masks: dict[str, str] = {}
         """The mask that a list names for an image, where there is no such file."""
         if self.benchmark:
@@ -103,6 +113,43 @@ class DatasetFiles:
         path = self._path_of(setting)
         return path.is_file() and path.suffix.lower() not in EXPORT_SUFFIXES
 
+    def label_of(self, image: str) -> Label:
+        """Return what an image's label is read from."""
+        label, layout = self.labels[image], self.layout
+        if not isinstance(label, str):
+            return label
+        if image in layout.object_masks:
+            return ObjectMasks([self.root / mask for mask in layout.object_masks[image]])
+        if image in layout.class_masks:
+            class_of = {self.root / mask: name for mask, name in layout.class_masks[image].items()}
+            return ClassMasks(class_of, self.mask_classes)
+        return self.root / label
+
+    def label_files(self, image: str) -> list[str]:
+        """Return the mask files of an image's label."""
+        if not isinstance(label := self.labels.get(image), str):
+            return []
+        return list(self.layout.object_masks.get(image) or self.layout.class_masks.get(image) or [label])
+
+    @cached_property
+    def mask_classes(self) -> tuple[str, ...]:
+        """The classes of the masks that hold one each."""
+        names = {name for class_of in self.layout.class_masks.values() for name in class_of.values()}
+        return tuple(dict.fromkeys(["background", *(self.layout.class_order or sorted(names))]))
+
+    def relative(self, path: Path) -> str:
+        """Return a file's path from the root."""
+        return Path(os.path.relpath(path, self.root)).as_posix()
+
+    def _recognise_nnunet(self) -> bool:
+        is_nnunet = NNUNET_SETTINGS in self.layout.other_files and (self.root / "imagesTr").is_dir()
+        if is_nnunet:
+            log.info("Recognised nnU-Net's layout.")
+            self.layout.class_files.append(NNUNET_SETTINGS)
+            if test := {image for image in self.layout.masks if image.startswith("imagesTs/")}:
+                self.splits["test"] = test
+        return is_nnunet
+
     def _find_benchmark_labels(self) -> None:
         log.info(f"Recognised {self.benchmark} in its official layout.")
         if self.benchmark == "coco" and not self.labels:
@@ -134,10 +181,18 @@ class DatasetFiles:
         if cvat.MASK_FORMAT in export.format:  # Then these are the export's own files.
             masks = {image: mask for image, mask in masks.items() if "SegmentationClass/" not in mask}
         self.labels = dict(masks)
-        annotated = {self._relative(item.image) for item in export.images if item.image}
-        masks_were_made_from_export = masks and annotated <= masks.keys()
-        if not masks_were_made_from_export:
-            self._add_export(export, self.root)
+        annotated = {self.relative(item.image): item for item in export.images if item.image}
+        if self.source.masks and annotated.keys() & masks.keys():
+            return
+        differing = labeled_differently(self.root, masks, annotated)
+        masks_were_made_from_export = masks and annotated.keys() <= masks.keys() and not differing
+        if masks_were_made_from_export:
+            self.other_files_read.update(map(self.relative, export.files))
+            return
+        if differing:
+            self.conflicts = {image: self.relative(annotated[image].source) for image in differing}
+            return
+        self._add_export(export, self.root)
 
     def _export_in(self, path: Path) -> Export | None:
         keep_blank = self.source.keep_blank or self.benchmark == "coco"
@@ -146,17 +201,20 @@ class DatasetFiles:
     def _read_export(self, path: Path) -> set[str]:
         export = self._export_in(path)
         if export is None:
-            raise UserError(f"{path} is not an export of CVAT, COCO, Label Studio or Labelme.")
+            raise UserError(f"{path} is not an export of CVAT, COCO, Label Studio, Labelme or VIA.")
         return self._add_export(export, path)
 
     def _add_export(self, export: Export, path: Path) -> set[str]:
         log.info(f"Recognised {export.format} with {len(export.images)} annotated images in {path}.")
         self.export_classes.append(tuple(export.classes))
+        self.other_files_read.update(map(self.relative, export.files))
+        if message := export.undrawn_message():
+            self.problems.warnings.append(message)
         images = set()
         for annotated in export.images:
             if annotated.image is None:
                 continue
-            image = self._relative(annotated.image)
+            image = self.relative(annotated.image)
             images.add(image)
             self._set_label(image, annotated)
             has_split = any(image in members for members in self.splits.values())
@@ -173,6 +231,8 @@ class DatasetFiles:
 
     def _read_list(self, path: Path, problems: Problems, is_strict: bool = True) -> set[str]:
         rows = read_list(path)
+        if problems is self.problems:
+            self.other_files_read.add(self.relative(path))
         found = find_listed(
             [row.image for row in rows], self.images, root=self.root, by_name_alone=bool(self.benchmark)
         )
@@ -205,9 +265,12 @@ class DatasetFiles:
         found = find_listed(
             list(written_masks.values()), self.layout.pictures, root=self.root, other_than=list(written_masks)
         )
+        # A list may lead to files that the scan has set aside, or has not seen.
+        unseen = {file for files in found for file in files} - (self.layout.pictures - self.images)
+        predictions = untouched_predictions(self.root, unseen, Predictions()) | self.layout.predictions
         masks = set()
         for (image, written), files in zip(written_masks.items(), found, strict=True):
-            if len(files) == 1:
+            if len(files) == 1 and files[0] not in predictions:
                 masks.add(files[0])
                 self._set_label(image, files[0])
             elif not self.benchmark:  # The published lists name masks that their authors' scripts make.
@@ -216,11 +279,15 @@ class DatasetFiles:
         return masks
 
     def _read_folder(self, folder: Path, with_labels: bool) -> set[str]:
-        prefix = f"{self._relative(folder)}/".removeprefix("./")
+        prefix = f"{self.relative(folder)}/".removeprefix("./")
         images = {image for image in self.images if image.startswith(prefix)}
-        images |= {image for image, mask in self.layout.masks.items() if mask.startswith(prefix)}
+        masked_here = {image for image, mask in self.layout.masks.items() if mask.startswith(prefix)}
+        for image in masked_here - images:  # The folder of masks was named, which settles it.
+            self.conflicts.pop(image, None)
+        images |= masked_here
         lacks_labels = with_labels and images.isdisjoint(self.labels)
-        if images and not lacks_labels:
+        names_the_export = with_labels and any(path.startswith(prefix) for path in self.conflicts.values())
+        if images and not lacks_labels and not names_the_export:
             return images
         layout = scan(folder)
         if not images:  # It lies outside the root, or in a folder that the search passes over.
@@ -230,11 +297,24 @@ class DatasetFiles:
         if with_labels and layout.may_hold_exports and (export := self._export_in(folder)):
             return images | self._add_export(export, folder)
         self.labels |= {prefix + image: prefix + mask for image, mask in layout.masks.items()}
+        for ours, found in (
+            (self.layout.object_masks, layout.object_masks),
+            (self.layout.ambiguous, layout.ambiguous),
+        ):
+            ours |= {prefix + image: [prefix + path for path in paths] for image, paths in found.items()}
+        for image, class_of in layout.class_masks.items():
+            self.layout.class_masks[prefix + image] = {prefix + mask: name for mask, name in class_of.items()}
         return images
 
     def _set_label(self, image: str, label: str | Annotation) -> None:
         self.labels[image] = label
-        self.layout.ambiguous.pop(image, None)
+        for doubts in (
+            self.layout.ambiguous,
+            self.layout.object_masks,
+            self.layout.class_masks,
+            self.conflicts,
+        ):
+            doubts.pop(image, None)
 
     def _report_missing_masks(self, images: set[str], where: str, is_error: bool) -> None:
         listed = [
@@ -244,9 +324,6 @@ class DatasetFiles:
         if listed:
             message = f"{len(listed)} images of {where} have no mask: {first_few(listed)}."
             self.problems.add(f"{message} Add the masks, or take the images out.", is_error=is_error)
-
-    def _relative(self, path: Path) -> str:
-        return Path(os.path.relpath(path, self.root)).as_posix()
 
     def _path_of(self, setting: str) -> Path:
         return self.root / os.path.expanduser(setting.replace("\\", "/"))

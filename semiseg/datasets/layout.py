@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from semiseg.datasets.names import SPLIT_WORDS
+from semiseg.io.folders import PassedOver
 
-_MASK_WORDS = r"(mask|label|lbl|annotation|annot|ann|gt|groundtruth|seg|segmentation|target|trimap)s?|manual"
+MASK_WORDS = r"(mask|label|lbl|annotation|annot|ann|gt|groundtruth|seg|segmentation|target|trimap)s?|manual"
 _IMAGE_WORDS = r"images?|imgs?|jpegimages|photos?|pictures?|inputs?|rgb|frames|originals?|raw|unlabell?ed"
 _FILLER_WORDS = r"dir|jpeg|jpg|png|class|data|set|labell?ed"
 _NEGATIONS = {"no", "with", "without"}
@@ -27,6 +28,12 @@ class Layout:
     images: set[str] = field(default_factory=set)
     masks: dict[str, str] = field(default_factory=dict)
     """The mask of each image that has one."""
+    object_masks: dict[str, list[str]] = field(default_factory=dict)
+    """All the masks of an image that has one for each object."""
+    class_masks: dict[str, dict[str, str]] = field(default_factory=dict)
+    """All the masks of an image that has one for each class, with those classes."""
+    class_order: list[str] = field(default_factory=list)
+    """The order of those classes, if the user gave one."""
     orphans: list[str] = field(default_factory=list)
     """Masks without an image."""
     ambiguous: dict[str, list[str]] = field(default_factory=dict)
@@ -36,6 +43,15 @@ class Layout:
     class_files: list[str] = field(default_factory=list)
     may_hold_exports: bool = False
     """Whether there is any file that an annotation tool might have written."""
+    predictions: set[str] = field(default_factory=set)
+    """What `predict` wrote and nobody edited. These are not among the `pictures`."""
+    other_files: list[str] = field(default_factory=list)
+    """Every visible file that is no image file."""
+    passed_over: PassedOver = field(default_factory=PassedOver)
+
+    def forget_pairs(self) -> None:
+        """Undo the pairing of images and masks."""
+        self.masks, self.object_masks, self.class_masks, self.ambiguous, self.orphans = {}, {}, {}, {}, []
 
 
 class Folder(NamedTuple):
@@ -68,7 +84,7 @@ def describe_folder(path: str) -> Folder:
         if _AUXILIARY.search(name):
             return Folder(role="auxiliary", place=(), split=None)
         words = _words_of(name)
-        if any(re.fullmatch(_MASK_WORDS, word) for word in words) and _NEGATIONS.isdisjoint(words):
+        if any(re.fullmatch(MASK_WORDS, word) for word in words) and _NEGATIONS.isdisjoint(words):
             role = "mask"
         elif any(re.fullmatch(_IMAGE_WORDS, word) for word in words):
             role = "image"
@@ -89,5 +105,5 @@ def _words_of(name: str) -> list[str]:
 
 
 def _names_a_place(word: str) -> bool:
-    gives_the_role = re.fullmatch(f"{_MASK_WORDS}|{_IMAGE_WORDS}|{_FILLER_WORDS}", word)
+    gives_the_role = re.fullmatch(f"{MASK_WORDS}|{_IMAGE_WORDS}|{_FILLER_WORDS}", word)
     return word.startswith("unlabel") or not gives_the_role

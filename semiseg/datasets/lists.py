@@ -21,6 +21,7 @@ _HEADER = re.compile(
     r'[ _]?(?:path|name|file|id|mask)?"?(?:[\t,;].*)?',
     re.IGNORECASE,
 )
+_COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}[\t,;])")  # A table's row may start with a colour.
 _ABSOLUTE = re.compile(r"/|\w:/")
 
 
@@ -35,7 +36,7 @@ class Row(NamedTuple):
 def read_rows(path: Path) -> dict[int, str]:
     """Read a list's or table's rows by line number, without comments and a spreadsheet's empty cells."""
     rows = {number: line.strip(",;\t ") for number, line in read_lines(path).items()}
-    return {number: row for number, row in rows.items() if row.strip('",;') and not row.startswith("#")}
+    return {number: row for number, row in rows.items() if row.strip('",;') and not _COMMENT.match(row)}
 
 
 def read_list(path: Path) -> list[Row]:

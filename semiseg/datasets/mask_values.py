@@ -16,6 +16,7 @@ from semiseg.errors import first_few
 
 LARGEST_VOID_SHARE = 0.2
 """Where 255 covers more than this and might be a class, the user has to say."""
+MANY_OBJECTS = 24
 LEVEL_GAP = 8
 """Values this far apart are grey levels chosen for the eye, not indices."""
 
@@ -79,6 +80,7 @@ def infer_decoder(
     *,
     mask_values: Sequence[int] = (),
     ignore_values: Sequence[int] = (),
+    objects: bool | None = None,
 ) -> MaskDecoder:
     """Make the decoder for some mask files. What their content does not settle is noted in `problems`.
 
@@ -88,7 +90,9 @@ def infer_decoder(
         problems: Gets the errors and warnings.
         mask_values: The value of each class, if the user gave it.
         ignore_values: Values that the user said mean "no label".
+        objects: Whether each object has a number of its own, if the user said.
     """
+    ignore_values = [*ignore_values, *classes.ignored_values]
     by_colour = palettes_hold_colours(masks, declared=mask_values or classes.values)
     histogram = _Histogram(Counter(), Counter())
     for mask in masks:
@@ -98,7 +102,10 @@ def infer_decoder(
         del histogram.counts[value]
 
     table_gives_levels = not classes.has_colours and classes.values != list(range(len(classes.values)))
-    if mask_values or table_gives_levels:
+    may_be_objects = objects is None and not mask_values and not classes.values
+    if objects or (may_be_objects and _are_numbered_objects(masks, len(classes.names))):
+        decoder = _from_objects(histogram, classes, problems, is_confirmed=bool(objects))
+    elif mask_values or table_gives_levels:
         decoder = _from_listed_values(list(mask_values or classes.values), classes.names, histogram, problems)
     elif not histogram.counts:
         decoder = MaskDecoder.of_indices(classes.names)
@@ -113,6 +120,42 @@ def infer_decoder(
     decoder.table |= dict.fromkeys(ignore_values, IGNORE)
     decoder.by_colour = by_colour
     return decoder
+
+
+def _are_numbered_objects(masks: Sequence[MaskStatistics], named_classes: int) -> bool:
+    """Objects are numbered one after another, each is one piece, and images differ in how many they have."""
+    numbers = [sorted(mask.counts.keys() - {0, IGNORE}) for mask in masks]
+    filled = [(each, mask.pieces) for each, mask in zip(numbers, masks, strict=True) if each and each[0] > 0]
+    counts = {len(each) for each, _ in filled}
+    has_many = max(counts, default=0) >= MANY_OBJECTS
+    has_varying = len(counts) >= 3 and max(counts) >= 4
+    if not (has_many or has_varying) or max(each[-1] for each, _ in filled) < named_classes:
+        return False
+    fitting = [
+        each
+        for each, pieces in filled
+        if len(each) >= 0.8 * (each[-1] - each[0] + 1) and 0.3 * len(each) <= pieces <= 1.5 * len(each)
+    ]
+    return len(fitting) >= 0.9 * len(filled)
+
+
+def _from_objects(
+    histogram: _Histogram, classes: ClassTable, problems: Problems, is_confirmed: bool
+) -> MaskDecoder:
+    if not is_confirmed:
+        problems.errors.append(
+            f"The masks hold {len(histogram.counts)} values, which look like a number for each object. To "
+            "make everything above 0 one class, add --data.objects true. If each value is a class, add "
+            "--data.objects false."
+        )
+    elif len(classes.names) > 2:
+        problems.errors.append(
+            f"--data.objects gives one class and the background, but {classes.origin} names "
+            f"{len(classes.names)}. Give --data.classes '[background, NAME]'."
+        )
+    names = _two_classes(classes.names[:2], has_soft_edges=False).names
+    table = dict.fromkeys(histogram.counts, 1) | {0: 0}
+    return MaskDecoder(names, table, description="numbered objects of one class", fallback=1)
 
 
 def values_in_names(names: Sequence[str]) -> list[int]:
@@ -165,7 +208,7 @@ def _follows_colour_table(histogram: _Histogram, classes: ClassTable) -> bool:
 def _from_colour_table(classes: ClassTable, histogram: _Histogram, problems: Problems) -> MaskDecoder:
     if set(classes.values) == {0, 255} and histogram.has_soft_edges:
         return _from_listed_values(classes.values, classes.names, histogram, problems)
-    by_index = dict(enumerate(range(len(classes.names))))
+    by_index = {number: index for index, number in enumerate(classes.numbers or range(len(classes.names)))}
     by_colour = {value: index for index, value in enumerate(classes.values)}
     # Black is also index 0, so the other values have to show which of the two is meant.
     if not histogram.has_colours and not set(histogram.common) <= {*classes.values, IGNORE}:
@@ -230,7 +273,13 @@ def _from_indices(histogram: _Histogram, names: list[str], origin: str, problems
     could_be_a_class = not names or only_last_class_is_absent
     is_widespread = histogram.counts[IGNORE] > LARGEST_VOID_SHARE * histogram.counts.total()
     is_black_and_white = histogram.has_soft_edges or common == [0, IGNORE]
-    if (could_be_a_class and is_widespread) or is_black_and_white:
+    if is_black_and_white and len(names) > 2:
+        problems.errors.append(
+            f"The masks hold only 0 and 255, so the {len(names)} classes of {origin} do not settle what 255 "
+            f"means. Name the two that they show, as in --data.classes='[{names[0]}, {names[1]}]'. If 255 "
+            "means \"no label\", add --data.ignore_values='[255]'."
+        )
+    elif (could_be_a_class and is_widespread) or is_black_and_white:
         problems.errors.append(_unsettled_255(common))
     elif could_be_a_class and histogram.counts[IGNORE]:
         problems.warnings.append(

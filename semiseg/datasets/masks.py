@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 import cv2
 import numpy as np
@@ -36,7 +36,15 @@ class Annotation(Versioned, Protocol):
         """Draw it as uint8 [H, W] indices into `classes`."""
 
 
-Label = Path | Annotation
+@runtime_checkable
+class RawMask(Versioned, Protocol):
+    """Something that holds values as a mask file does."""
+
+    def read_values(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Do as the function of this name."""
+
+
+Label = Path | RawMask | Annotation
 
 
 def colour_values(rgb: np.ndarray | Sequence[Sequence[int]]) -> np.ndarray:
@@ -71,10 +79,12 @@ def format_value(value: int) -> str:
 def read_values(label: Label) -> tuple[np.ndarray, np.ndarray | None]:
     """Read the values [H, W] of a label and, if it has a palette, the colour value of each index."""
     if not isinstance(label, Path):
-        return label.render(), None
+        return label.read_values() if isinstance(label, RawMask) else (label.render(), None)
     if label.suffix == ".mat":
         return _read_sbd(label), None
-    pixels, palette = read_stored(label)
+    pixels, palette, alpha, no_data = read_stored(label)
+    if alpha is not None and _label_is_in_alpha(pixels, alpha):
+        return (alpha >> 8 if alpha.dtype == np.uint16 else alpha).astype(np.uint8), None
     bands = pixels.shape[2]
     if bands == 3 and pixels.dtype == np.uint8:
         return colour_values(pixels), None
@@ -82,11 +92,25 @@ def read_values(label: Label) -> tuple[np.ndarray, np.ndarray | None]:
         raise UserError(f"The mask {label} has {bands} different bands. Save it as grey or 8-bit RGB.")
     values = pixels[..., 0]
     if values.dtype != np.uint8:
-        values = np.where(values >= 0, values, IGNORE)  # Negative numbers and NaN mark "no data".
+        is_label = values >= 0  # Negative numbers and NaN mark "no data".
+        if no_data is not None and no_data > IGNORE:  # A declared 0 is usually the background.
+            is_label &= values != no_data
+        values = np.where(is_label, values, np.uint8(IGNORE))
         if (values % 1).any() or values.max() >= 2**24:
             raise UserError(f"The mask {label} holds fractions or huge numbers. Save it as class indices.")
         values = values.astype(np.int32)
     return values, None if palette is None else colour_values(palette)
+
+
+def _label_is_in_alpha(pixels: np.ndarray, alpha: np.ndarray) -> bool:
+    """It is, unless the colours are flat and tell the opaque part from the rest by themselves."""
+    is_opaque = alpha > np.iinfo(alpha.dtype).max // 2
+    if is_opaque.all():
+        return False
+    is_like_next = (pixels[:, 1:] == pixels[:, :-1]).all(2)
+    shown = is_like_next[is_opaque[:, 1:]] if is_opaque[:, 1:].any() else is_like_next
+    is_photo = shown.size > 0 and shown.mean() < 0.5
+    return bool(is_photo or (pixels == pixels[0, 0]).all())
 
 
 def _read_sbd(path: Path) -> np.ndarray:
@@ -110,6 +134,8 @@ class MaskStatistics:
     """Pixels of each value whose neighbours all have it too. A soft edge has none."""
     palette: dict[int, int]
     """The colour of each palette index in use."""
+    pieces: int
+    """How many separate regions above 0 there are, not counting very thin ones."""
     palette_is_trimmed: bool
     """Whether the palette holds only the colours in use, as when an optimiser made it."""
 
@@ -127,17 +153,24 @@ def mask_statistics(labels: Sequence[Label], root: Path) -> list[MaskStatistics 
     return [result if isinstance(result, UserError) else _from_json(result) for result in results]
 
 
+def interior_of(values: np.ndarray) -> np.ndarray:
+    """Return the pixels whose neighbours all have their value."""
+    plane = values if values.dtype == np.uint8 else values.astype(np.float32)
+    return cv2.morphologyEx(plane, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
+
+
 def _measure(label: Label) -> JsonObject:
     values, palette = read_values(label)
     counts = _count(values)
-    plane = values if values.dtype == np.uint8 else values.astype(np.float32)
-    is_interior = cv2.morphologyEx(plane, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
+    is_interior = interior_of(values)
+    regions, _ = cv2.connectedComponents((is_interior & (values != 0)).view(np.uint8), connectivity=8)
     return {
         "size": values.shape,
         "digest": file_digest(label) if isinstance(label, Path) else label.name_and_version()[1],
         "counts": counts,
         "interior": _count(values[is_interior]),
         "palette": [] if palette is None else [(index, int(palette[index])) for index, _ in counts],
+        "pieces": regions - 1,
         "trimmed": palette is not None and not palette[len(counts) :].any(),
     }
 
@@ -149,6 +182,7 @@ def _from_json(measured: JsonObject) -> MaskStatistics:
         counts=dict(measured["counts"]),
         interior_counts=dict(measured["interior"]),
         palette=dict(measured["palette"]),
+        pieces=measured["pieces"],
         palette_is_trimmed=measured["trimmed"],
     )
 
@@ -182,6 +216,8 @@ class MaskDecoder:
     description: str = "class indices"
     advice: str = ""
     """What to do about an unknown value."""
+    fallback: int = IGNORE
+    """The index of the values that the table lacks."""
 
     @classmethod
     def of_indices(cls, names: Sequence[str], advice: str = "") -> Self:
@@ -191,7 +227,8 @@ class MaskDecoder:
     def renumbered(self, indices: Sequence[int], names: list[str]) -> Self:
         """Return a decoder that gives `indices[i]`, an index into `names`, where this one gives `i`."""
         table = {value: indices[old] if old < len(indices) else IGNORE for value, old in self.table.items()}
-        return replace(self, names=names, table=table)
+        fallback = IGNORE if self.fallback == IGNORE else indices[self.fallback]
+        return replace(self, names=names, table=table, fallback=fallback)
 
     def unknown_values(self, statistics: MaskStatistics) -> Counter[int]:
         """Count a label's pixels of each value that belongs to no class."""
@@ -209,7 +246,7 @@ class MaskDecoder:
     def _look_up(self, values: np.ndarray) -> np.ndarray:
         known, indices = self._sorted_table
         position = np.searchsorted(known, values)
-        return np.where(known[position] == values, indices[position], np.uint8(IGNORE))
+        return np.where(known[position] == values, indices[position], np.uint8(self.fallback))
 
     @cached_property
     def _sorted_table(self) -> tuple[np.ndarray, np.ndarray]:

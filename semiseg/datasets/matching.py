@@ -20,7 +20,9 @@ _MASK_AFFIX = re.compile(
 _DOUBTFUL_MASK_AFFIX = re.compile(
     r"[-_. ]([lmp]|lab|manual\d?|labelids)$|(?<=\d)mask$|^mask(?=\d)|\.(jpe?g|png|tiff?|bmp)$"
 )
-_IMAGE_AFFIX = re.compile(r"[-_. ](image|img|sat|rgb|training|test|leftimg8bit)$|^(image|img)[-_ ]?")
+_IMAGE_AFFIX = re.compile(r"[-_. ](image|img|sat|rgb|training|test|leftimg8bit|0000)$|^(image|img)[-_ ]?")
+_MASK_WORD_INSIDE = re.compile(r"[-_. ](mask|labels?|gt|seg|segmentation|annotation)[-_. \d]", re.IGNORECASE)
+MOST_PREFIXES = 6
 _MASK_FOLDER = re.compile(r"masks?|labels?|annotations?|gt|ground_?truth|segmentation(class|object).*")
 
 
@@ -44,6 +46,19 @@ def split_path(path: str) -> list[str]:
 def has_mask_affix(path: str) -> bool:
     """Tell whether a file's name marks it as a mask, as `1_mask.png` does."""
     return _MASK_AFFIX.search(stem_of(path)) is not None
+
+
+def has_mask_word_inside(path: str) -> bool:
+    """Tell whether a file may be one of an image's several masks, as `1_mask_2.png` is."""
+    return _MASK_WORD_INSIDE.search(path, path.rfind("/") + 1, path.rfind(".")) is not None
+
+
+def prefix_keys(mask: str) -> list[Key]:
+    """Return a key for each start of a mask's name, longest first, and for its folder's name."""
+    stem = stem_of(mask)
+    prefixes = [stem[: gap.start()] for gap in re.finditer(r"(?<=.)[-_. ]", stem)][::-1][:MOST_PREFIXES]
+    names = [*prefixes, *split_path(mask)[-2:-1]]
+    return [Key("stem", name) for name in names] + [Key("stem without affix", name) for name in names]
 
 
 def key_without_affix(stem: str) -> Key:

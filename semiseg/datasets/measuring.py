@@ -1,7 +1,7 @@
 """Measuring many files in threads, and remembering the results in the disk cache."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +11,10 @@ from tqdm import tqdm
 
 from semiseg.errors import UserError
 from semiseg.io.cache import DiskCache
-from semiseg.io.files import JsonObject, read_json, short_hash
+from semiseg.io.files import JsonObject, file_digest, read_json, short_hash
 from semiseg.runtime.process import usable_cores
 
-VERSION = 2
+VERSION = 3
 """Part of each cache key. Raise it when a measurement changes."""
 CACHE_GB = 4
 
@@ -41,6 +41,8 @@ def measure_all(
         root: The dataset that the items belong to.
         title: Names the progress bar, and with `root` the cache entry.
     """
+    if not (items := list(items)):
+        return []
     cache = DiskCache("checks", gigabytes=CACHE_GB)
     key = f"{short_hash([VERSION, title, root])}.json"
     cached = _load(cache.get(key))
@@ -59,7 +61,6 @@ def measure_all(
             return error
         return result
 
-    items = list(items)
     with ThreadPoolExecutor(min(8, usable_cores())) as threads:
         in_order = threads.map(measure_once, items)
         results = list(tqdm(in_order, desc=title, total=len(items), leave=False, delay=2))
@@ -68,6 +69,15 @@ def measure_all(
         with suppress(OSError), cache.put(key, size=len(text)) as path:  # Without it, runs are only slower.
             path.write_text(text)
     return results
+
+
+def file_digests(root: Path, images: Collection[str]) -> dict[str, str]:
+    """Hash each file. An unreadable one keeps its path in place of a digest, and the checks report it."""
+    digests = measure_all(
+        file_digest, [root / image for image in images], root=root, title="Comparing images"
+    )
+    pairs = zip(images, digests, strict=True)
+    return {image: digest if isinstance(digest, str) else image for image, digest in pairs}
 
 
 def _load(entry: Path | None) -> JsonObject:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from semiseg.datasets.masks import parse_value
-from semiseg.errors import UserError
+from semiseg.errors import UserError, require_within
 
 
 @dataclass(eq=False, kw_only=True)
@@ -17,11 +17,13 @@ class MaskSettings:
         mask_values: The value of each class in the mask files, in class order: grey levels such
             as [0, 128, 255], or colours such as ["#000000", "#ff0000"]. Unlisted, 255 is ignored.
         ignore_values: Values or colours in the mask files that mean "no label".
+        objects: Whether the masks give each object a number of its own. Then all above 0 is one class.
     """
 
     classes: list[str] | str | None = None
     mask_values: list[int | str] | None = None
     ignore_values: list[int | str] | None = None
+    objects: bool | None = None
 
     def parsed_mask_values(self) -> list[int]:
         """Return `mask_values` as the decoder's values."""
@@ -55,6 +57,9 @@ class DataSource(MaskSettings):
             labelled. By default they join the pool, since images nobody opened look the same.
         class_map: New names for classes, such as {car: vehicle, bus: vehicle, sky: ignore}.
             Classes that get the same name are merged, and those named `ignore` are left out.
+        masks: Which pictures are the masks, where their names do not say: a folder's name, a pattern
+            such as "*_gt.png", or one of those for each class, as in {road: roads, car: cars}.
+        pages: Whether the pages of a TIFF are images or one image's bands. By default its mask tells.
     """
 
     root: str | None = None
@@ -70,6 +75,14 @@ class DataSource(MaskSettings):
     unpainted: Literal["background", "ignore"] = "background"
     keep_blank: bool = False
     class_map: dict[str, str | None] | None = None
+    masks: dict[str, str] | str | None = None
+    pages: Literal["images", "bands"] | None = None
+
+    def mask_patterns(self) -> dict[str, str | None]:
+        """Return each pattern of `masks` with its class, if it has one."""
+        if isinstance(self.masks, dict):
+            return {pattern: name for name, pattern in self.masks.items()}
+        return {self.masks: None} if self.masks else {}
 
     def __post_init__(self) -> None:
         if self.labeled_fraction is not None and not 0 < self.labeled_fraction <= 1:
@@ -78,3 +91,22 @@ class DataSource(MaskSettings):
             )
         if not 0 <= self.val_fraction < 1:
             raise UserError(f"--data.val_fraction is {self.val_fraction}. Give a share from 0 to below 1.")
+
+
+@dataclass(eq=False, kw_only=True)
+class ScaledSource(DataSource):
+    """Where the images and labels are, and how large a network sees them.
+
+    Args:
+        working_size: Resize all images by one factor, so that the larger labelled ones have about the
+            area of a square of this side. It at most doubles them. With none they keep their size.
+        min_width: But do not shrink them so far that a class's objects get thinner than this many pixels.
+    """
+
+    working_size: int | None = None
+    min_width: float = 3.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_within(16, None, working_size=self.working_size)
+        require_within(0, None, min_width=self.min_width)

@@ -2,15 +2,19 @@
 
 import logging
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from semiseg.datasets.discovery import DatasetFiles
-from semiseg.datasets.measuring import measure_all
+from semiseg.datasets.holdout import Holdout, choose_holdout, uniform_hash
+from semiseg.datasets.layout import parent_of
+from semiseg.datasets.lookalikes import masks_among
+from semiseg.datasets.measuring import file_digests
+from semiseg.datasets.volumes import expand_files
 from semiseg.errors import first_few
-from semiseg.io.files import file_digest, short_hash
 
 MOST_COMPARED = 5000
 """Beyond this many pool images of the same size as a held-out one, only `check` looks for copies."""
@@ -25,6 +29,10 @@ class Split:
     unlabeled: set[str]
     val: set[str]
     test: set[str]
+    holdout: Holdout | None = None
+    """The automatic split, if `val` comes from one."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Images that are in no set, with the reason."""
 
 
 @dataclass
@@ -39,6 +47,13 @@ class _NamedSets:
     own_held_out: set[str]
     """The dataset's own validation and test images, which stay out of training even if not scored."""
 
+    def replace_files(self, images_of: Mapping[str, list[str]]) -> None:
+        for members in (self.labeled, self.unlabeled, self.train, self.val, self.test, self.own_held_out):
+            for file in images_of.keys() & (members or set()):
+                assert members is not None
+                members.remove(file)
+                members.update(images_of[file])
+
 
 def split_images(
     files: DatasetFiles,
@@ -47,6 +62,7 @@ def split_images(
     imported: set[str],
     revealed: set[str] | None,
     for_training: bool,
+    earlier: Holdout,
 ) -> Split:
     """Sort every image into a set.
 
@@ -56,10 +72,12 @@ def split_images(
         imported: The images whose labels came back through `import`.
         revealed: In a simulation, the images whose labels were paid for. Otherwise None.
         for_training: False when a checkpoint is scored, which needs no training set.
+        earlier: The automatic split of the run, or of the round before, whose images keep their sides.
     """
     source, fraction = files.source, files.source.labeled_fraction
     simulating = revealed is not None
     named = _named_sets(files, for_training)
+    named.replace_files(expand_files(files))
     annotated = files.labels.keys() & files.images
     val, test = named.val & annotated, named.test & annotated
     held_out = named.val | named.test
@@ -72,13 +90,17 @@ def split_images(
     labeled = trainable & annotated
     labeled -= held_out | set_aside
 
+    left_out = dict.fromkeys(held_out - annotated, "validation and test images without a label")
+    holdout = None
     if not val and source.val is None:
-        # Later labels all go to training, so that every round is scored on the same images.
-        candidates = labeled if len(labeled) > 1 else labeled | _earliest_answers(answered, query_rounds)
-        val = _choose_validation(files.root, candidates, fraction=source.val_fraction, seed=source.split_seed)
-        held_out |= val
-        if val:
-            log.info(f"There is no validation set, so {len(val)} of {len(candidates)} labels are held out.")
+        candidates = labeled | answered
+        if earlier.by_hash_alone:  # Later labels all go to training in those runs.
+            candidates = labeled if len(labeled) > 1 else labeled | _earliest_answers(answered, query_rounds)
+        holdout = choose_holdout(files.root, candidates, earlier, source.val_fraction, source.split_seed)
+        val = set(holdout.val)
+        held_out |= val | holdout.between
+        labeled -= holdout.between
+        left_out |= dict.fromkeys(holdout.between, "near-copies of both training and validation images")
 
     if fraction is not None:
         labeled = _choose_fraction(labeled - val, fraction=fraction, seed=source.split_seed)
@@ -103,8 +125,29 @@ def split_images(
         pool = named.unlabeled
     if simulating:
         pool = pool & annotated
-    pool = _without_held_out(files.root, pool - labeled, held_out=held_out, scored=val | test)
-    return Split(labeled=labeled, unlabeled=pool, val=val, test=test)
+    pool = pool - labeled
+    copies = _find_copies(files.root, pool - held_out, originals=val | test)
+    if leaked := sorted((pool & held_out) | copies):
+        log.info(f"Left out of the pool, as validation or test images or their copies: {first_few(leaked)}.")
+    pool -= held_out | copies
+    masks = set() if named.unlabeled is not None else _masks_in_pool(files, pool - annotated, labeled)
+    left_out |= dict.fromkeys(copies, "copies of validation or test images")
+    left_out |= dict.fromkeys(masks, "pictures that look like masks, but were paired with no image")
+    return Split(labeled, pool - masks, val, test, holdout, left_out)
+
+
+def _masks_in_pool(files: DatasetFiles, pool: set[str], labeled: set[str]) -> set[str]:
+    masks = set() if files.benchmark else masks_among(files.root, pool, labeled)
+    if masks:
+        example = min(masks)
+        is_own_folder = parent_of(example) not in {parent_of(image) for image in (pool - masks) | labeled}
+        pattern = parent_of(example) if is_own_folder else f"*{re.split(r'(?=[-_ ])', example)[-1]}"
+        files.problems.warnings.append(
+            f"{len(masks)} pictures look like masks, so they are left out of the pool: "
+            f"{first_few(sorted(masks))}. If they are labels, add --data.masks '{pattern}'. If they are "
+            "images, name the pool with --data.unlabeled."
+        )
+    return masks
 
 
 def _named_sets(files: DatasetFiles, for_training: bool) -> _NamedSets:
@@ -173,43 +216,11 @@ def _earliest_answers(answered: set[str], query_rounds: Mapping[str, int]) -> se
     return {image for image in answered if query_rounds[image] <= first_two_rounds[-1]}
 
 
-def _uniform_hash(*parts: object) -> float:
-    """Return a number in [0, 1) that depends on nothing but `parts`."""
-    return int(short_hash(parts), 16) / 16**12
-
-
-def _choose_validation(root: Path, images: set[str], fraction: float, seed: int) -> set[str]:
-    """Choose the validation images: those whose seeded content hash is below `fraction`.
-
-    Adding images does not change the split. So that neither side is empty, the lowest hash is
-    always chosen and the highest never is.
-    """
-    if len(images) < 2 or not fraction:
-        return set()
-    identities = _digests(root, images)
-    for image in images:
-        if ".rf." in image:  # Roboflow's augmented copies share the name before this, and stay together.
-            identities[image] = os.path.basename(image).partition(".rf.")[0]
-    hashes = {image: _uniform_hash(seed, "val", identity) for image, identity in identities.items()}
-    lowest, highest = min(hashes.values()), max(hashes.values())
-    chosen = {image for image in images if hashes[image] < fraction or hashes[image] == lowest}
-    chosen -= {image for image in images if hashes[image] == highest}
-    return chosen or {min(images)}
-
-
 def _choose_fraction(images: set[str], fraction: float, seed: int) -> set[str]:
     """Choose a seeded share of at least one image. A smaller share is part of a larger one."""
-    order = sorted(images, key=lambda image: (_uniform_hash(seed, "labeled", os.path.basename(image)), image))
+    order = sorted(images, key=lambda image: (uniform_hash(seed, "labeled", os.path.basename(image)), image))
     count = max(1, int(len(order) * fraction + 0.5))
     return set(order[:count])
-
-
-def _without_held_out(root: Path, pool: set[str], held_out: set[str], scored: set[str]) -> set[str]:
-    listed_twice = pool & held_out
-    copies = _find_copies(root, pool - held_out, originals=scored)
-    if leaked := sorted(listed_twice | copies):
-        log.info(f"Left out of the pool, as validation or test images or their copies: {first_few(leaked)}.")
-    return pool - listed_twice - copies
 
 
 def _find_copies(root: Path, images: set[str], originals: set[str]) -> set[str]:
@@ -223,8 +234,8 @@ def _find_copies(root: Path, images: set[str], originals: set[str]) -> set[str]:
         return set()
     suspect_sizes = set(suspects.values())
     compared = [image for image, size in original_sizes.items() if size in suspect_sizes]
-    original_digests = set(_digests(root, compared).values())
-    return {image for image, digest in _digests(root, suspects).items() if digest in original_digests}
+    original_digests = set(file_digests(root, compared).values())
+    return {image for image, digest in file_digests(root, suspects).items() if digest in original_digests}
 
 
 def _file_sizes(root: Path, images: set[str]) -> dict[str, int]:
@@ -233,13 +244,3 @@ def _file_sizes(root: Path, images: set[str]) -> dict[str, int]:
         with suppress(OSError):
             sizes[image] = os.stat(f"{root}/{image}").st_size
     return sizes
-
-
-def _digests(root: Path, images: Collection[str]) -> dict[str, str]:
-    """Hash each file. An unreadable one keeps its path in place of a digest, and the checks report it."""
-    files = [root / image for image in images]
-    digests = measure_all(file_digest, files, root=root, title="Comparing images")
-    return {
-        image: digest if isinstance(digest, str) else image
-        for image, digest in zip(images, digests, strict=True)
-    }

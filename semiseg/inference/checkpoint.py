@@ -58,6 +58,8 @@ class CheckpointRecord:
     """The run's `DataSource` settings. It is empty if the user's own loaders fed the run."""
     method: StoredMethod | None = None
     """Checkpoints of release 0.1.0 have none."""
+    split: JsonObject | None = None
+    """The run's `SplitRecord`. Those of release 0.1.0, and of the user's own loaders, have none."""
 
     def to_dict(self) -> JsonObject:
         """Convert the record to builtins."""
@@ -74,6 +76,7 @@ class CheckpointRecord:
             scores=stored["scores"],
             data=stored["data"],
             method=StoredMethod(**stored["method"]) if stored.get("method") else None,
+            split=stored.get("split"),
         )
 
 

@@ -8,12 +8,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from semiseg.errors import UserError
 from semiseg.inference.spec import DataSpec
-from semiseg.io.images import read_image
+from semiseg.io.images import read_with_missing
 from semiseg.runtime.process import usable_cores
 
 # Small images are worth batching on a CPU too; large ones only fill its cache.
@@ -29,6 +30,7 @@ class Loaded(NamedTuple):
     path: Path
     image: Tensor  # as `DataSpec.prepare` gives it
     size: tuple[int, int]  # of the original
+    missing: np.ndarray | None = None  # [H, W], the original's pixels of declared no-data
 
     @property
     def area(self) -> int:
@@ -39,8 +41,8 @@ class Loaded(NamedTuple):
 
 def load(path: Path, spec: DataSpec) -> Loaded:
     """Read and prepare an image."""
-    pixels = read_image(path)
-    return Loaded(path, image=spec.prepare(pixels, name=str(path)), size=pixels.shape[:2])
+    pixels, missing = read_with_missing(path)
+    return Loaded(path, image=spec.prepare(pixels, name=str(path)), size=pixels.shape[:2], missing=missing)
 
 
 def read_ahead(

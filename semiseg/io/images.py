@@ -1,5 +1,6 @@
 """Reading image files of any depth and orientation."""
 
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -9,17 +10,23 @@ from typing import IO, NamedTuple
 
 import imagecodecs
 import numpy as np
+import pi_heif
 import tifffile
 from PIL import ExifTags, Image
 
 from semiseg.errors import UserError
+from semiseg.io import tiff
 
 MAX_PIXELS = 150_000_000
 NO_DATA_FROM = 1e30
 """Values beyond this, like NaN and infinity, mark "no data" and are read as 0."""
-TIFF_SUFFIXES = (".tif", ".tiff")
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".pgm", ".ppm", *TIFF_SUFFIXES)
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".pgm", ".ppm", *tiff.SUFFIXES),
+    *(".heic", ".heif", ".avif", ".jp2", ".j2k"),
+)
 _PILLOW_LIMIT_LOCK = threading.Lock()
+if ".heic" not in Image.EXTENSION:  # The user's program may have registered a plugin that can write too.
+    pi_heif.register_heif_opener()
 
 
 class Header(NamedTuple):
@@ -29,6 +36,8 @@ class Header(NamedTuple):
     """Height and width of the upright image."""
     orientation: int
     """The EXIF orientation, from 1 (upright) to 8."""
+    no_data: float | None = None
+    """The value that a GeoTIFF declares for pixels without data."""
 
     @property
     def is_sideways(self) -> bool:
@@ -36,9 +45,34 @@ class Header(NamedTuple):
         return self.orientation > 4
 
 
+class Stored(NamedTuple):
+    """A file's upright content, before it is taken as an image or as a mask."""
+
+    values: np.ndarray  # [H, W, bands], without alpha
+    palette: np.ndarray | None = None  # [256, 3]
+    alpha: np.ndarray | None = None  # [H, W]
+    no_data: float | None = None
+
+    def missing(self) -> np.ndarray | None:
+        """Return the pixels [H, W] that have the declared no-data value, if there are any."""
+        if self.no_data is None:
+            return None
+        with np.errstate(over="ignore"):
+            matches = np.isnan(self.values) if math.isnan(self.no_data) else self.values == self.no_data
+        # A real pixel may have 0 or 255 in one band, but never -9999.
+        could_be_real = self.no_data == 0 or self.values.dtype == np.uint8
+        missing = matches.all(2) if could_be_real else matches.any(2)
+        return missing if missing.any() else None
+
+
 def is_image(name: str) -> bool:
     """Tell by its suffix whether a file is an image."""
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_tiff(path: Path | str) -> bool:
+    """Tell by its suffix whether a file is a TIFF."""
+    return str(path).lower().endswith(tiff.SUFFIXES)
 
 
 def pixel_limit() -> int:
@@ -48,38 +82,48 @@ def pixel_limit() -> int:
 
 def read_header(path: Path) -> Header:
     """Read an image's size and orientation."""
-    with _open(path) as (_, header):
-        return header
+    with open_image(path) as file:
+        return _checked_header(file, path)
 
 
 def read_image(path: Path) -> np.ndarray:
     """Read an upright image [H, W, bands] of uint8, uint16 or float32. Grey and palette give three bands."""
-    return _as_image(*read_stored(path))
+    return read_with_missing(path)[0]
+
+
+def read_with_missing(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    """Do as `read_image`, and also return the pixels [H, W] of declared no-data, which are read as 0."""
+    stored = read_stored(path)
+    missing = stored.missing()
+    pixels = _as_image(stored)
+    if missing is not None:
+        pixels[missing] = 0
+    return pixels, missing
 
 
 def pixels_of(image: Image.Image) -> np.ndarray:
     """Convert a PIL image to what `read_image` would give for it."""
-    return _as_image(*_values_of(image))
+    return _as_image(_values_of(image))
 
 
-def read_stored(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    """Read a file's upright values [H, W, bands], without alpha, and its palette if it has one."""
-    with _open(path) as (file, header):
-        if isinstance(file, tifffile.TiffFile):
-            pixels, palette = _decode_tiff(file)
-        else:
-            pixels, palette = _decode_with_pillow(file, path)
-    return upright(_with_bands(pixels), header.orientation), palette
+def read_stored(path: Path) -> Stored:
+    """Read a file's upright content."""
+    with open_image(path) as file:
+        header = _checked_header(file, path)
+        stored = Stored(*tiff.decode(file)) if isinstance(file, tifffile.TiffFile) else _decode(file, path)
+    values, palette, alpha, _ = stored
+    alpha = None if alpha is None else upright(alpha, header.orientation)
+    return Stored(upright(_with_bands(values), header.orientation), palette, alpha, header.no_data)
 
 
 def _with_bands(pixels: np.ndarray) -> np.ndarray:
     return np.atleast_3d(pixels.astype(np.uint8) * np.uint8(255) if pixels.dtype == bool else pixels)
 
 
-def _as_image(values: np.ndarray, palette: np.ndarray | None) -> np.ndarray:
-    pixels = _with_bands(values)
-    if palette is not None:
-        return palette[pixels[..., 0]]
+def _as_image(stored: Stored) -> np.ndarray:
+    pixels = _with_bands(stored.values)
+    if stored.palette is not None:
+        return stored.palette[pixels[..., 0]]
     if pixels.dtype not in (np.uint8, np.uint16):
         with np.errstate(over="ignore"):
             pixels = pixels.astype(np.float32, copy=False)
@@ -104,14 +148,14 @@ def align_mask(mask: np.ndarray, image: Header) -> np.ndarray:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[tuple[Image.Image | tifffile.TiffFile, Header]]:
-    is_tiff = str(path).lower().endswith(TIFF_SUFFIXES)
+def open_image(path: Path) -> Iterator[Image.Image | tifffile.TiffFile]:
+    """Open a file with its library. Any failure, inside the block too, becomes a message that names it."""
     try:
         with (
             open(path, "rb") as stream,
-            tifffile.TiffFile(stream) if is_tiff else _open_with_pillow(stream) as file,
+            tifffile.TiffFile(stream) if is_tiff(path) else _open_with_pillow(stream) as file,
         ):
-            yield file, _checked_header(file, path)
+            yield file
     except (UserError, MemoryError):
         raise
     except Image.UnidentifiedImageError as error:
@@ -132,11 +176,14 @@ def _open_with_pillow(stream: IO[bytes]) -> Image.Image:
 
 
 def _checked_header(file: Image.Image | tifffile.TiffFile, path: Path) -> Header:
+    no_data = None
     if isinstance(file, tifffile.TiffFile):
-        shape = file.series[0].shape
-        height, width = shape[1:] if _has_bands_first(file) else shape[:2]
+        height, width = tiff.size_of(file)
         orientation = file.pages.first.tags.valueof(ExifTags.Base.Orientation, 1)
+        no_data = tiff.declared_no_data(file)
     else:
+        if file.format in ("GIF", "PNG", "WEBP") and getattr(file, "is_animated", False):
+            raise ValueError("it is an animation, not one image")
         width, height = file.size
         # The PNG plugin's own getexif decodes all the pixels.
         orientation = Image.Image.getexif(file).get(ExifTags.Base.Orientation, 1)
@@ -145,58 +192,33 @@ def _checked_header(file: Image.Image | tifffile.TiffFile, path: Path) -> Header
             f"{path} has {width} x {height} pixels, above the limit of {pixel_limit():,}. "
             "Cut it into tiles, or raise the limit with the variable SEMISEG_MAX_PIXELS."
         )
-    header = Header(size=(height, width), orientation=int(orientation) if orientation in range(1, 9) else 1)
+    header = Header((height, width), int(orientation) if orientation in range(1, 9) else 1, no_data)
     return header._replace(size=(width, height)) if header.is_sideways else header
 
 
-def _has_bands_first(file: tifffile.TiffFile) -> bool:
-    shape, axes = file.series[0].shape, file.series[0].axes
-    if len(shape) == 2:
-        return False
-    if len(shape) != 3:
-        raise ValueError(f"it is a stack of shape {shape}, not one image")
-    if "S" in (axes[0], axes[2]):  # tifffile's name for the axis of samples.
-        return axes[0] == "S"
-    return shape[0] <= shape[2]
-
-
-def _decode_tiff(file: tifffile.TiffFile) -> tuple[np.ndarray, np.ndarray | None]:
-    page, pixels = file.pages.first, file.series[0].asarray()
-    if _has_bands_first(file):
-        pixels = np.moveaxis(pixels, 0, -1)
-    if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None:
-        shift = 8 if page.colormap.max() > 255 else 0
-        return pixels, (page.colormap.T >> shift).astype(np.uint8)
-    if page.photometric == tifffile.PHOTOMETRIC.SEPARATED and pixels.dtype == np.uint8:
-        height, width = pixels.shape[:2]
-        cmyk = Image.frombytes("CMYK", (width, height), pixels[..., :4].tobytes())
-        return np.array(cmyk.convert("RGB")), None
-    if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu":
-        return ~pixels, None
-    # Writers flag the fourth band of deep imagery as alpha by default, though it is usually infrared.
-    flagged_as_alpha = len(page.extrasamples) == 1 and page.extrasamples[0] != 0
-    if flagged_as_alpha and pixels.dtype == np.uint8:
-        return pixels[..., :-1], None
-    return pixels, None
-
-
-def _decode_with_pillow(file: Image.Image, path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    if _is_16_bit_png(file):  # Pillow cuts deep colour to 8 bits.
+def _decode(file: Image.Image, path: Path) -> Stored:
+    """Pillow cuts deep colour to 8 bits, so imagecodecs decodes the formats that may have it."""
+    if _is_16_bit_png(file):
         pixels = np.atleast_3d(imagecodecs.png_decode(Path(path).read_bytes()))
-        colour_bands = 3 if pixels.shape[2] > 2 else 1
-        return pixels[..., :colour_bands], None
-    return _values_of(file)
+        has_alpha = pixels.shape[2] in (2, 4)
+    elif file.format == "JPEG2000" and file.mode != "P":
+        pixels = np.atleast_3d(imagecodecs.jpeg2k_decode(Path(path).read_bytes()))
+        has_alpha = pixels.shape[2] in (2, 4) and pixels.dtype == np.uint8
+    else:
+        return _values_of(file)
+    return Stored(pixels[..., :-1], alpha=pixels[..., -1]) if has_alpha else Stored(pixels)
 
 
-def _values_of(file: Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
+def _values_of(file: Image.Image) -> Stored:
     if file.mode == "P":
         pixels, palette = np.array(file), np.zeros((256, 3), np.uint8)
         colours = np.reshape(file.getpalette() or [], (-1, 3))
         palette[: len(colours)] = colours
-        return pixels, palette
+        return Stored(pixels, palette)
     if file.mode in ("1", "L", "RGB", "F") or file.mode.startswith("I"):
-        return np.array(file), None
-    return np.array(file.convert("L" if file.mode == "LA" else "RGB")), None
+        return Stored(np.array(file))
+    alpha = np.array(file.getchannel("A")) if "A" in file.getbands() else None
+    return Stored(np.array(file.convert("L" if file.mode == "LA" else "RGB")), alpha=alpha)
 
 
 def _is_16_bit_png(file: Image.Image) -> bool:
@@ -208,10 +230,10 @@ def is_plain_photo(path: Path) -> bool:
     """Tell whether a file is an upright 8-bit JPEG or PNG without alpha, which every tool shows alike."""
     if path.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         return False
-    with _open(path) as (file, header):
+    with open_image(path) as file:
         assert isinstance(file, Image.Image)
         return (
-            header.orientation == 1
+            _checked_header(file, path).orientation == 1
             and file.format in ("JPEG", "PNG")
             and file.mode in ("L", "RGB", "P")
             and not _is_16_bit_png(file)

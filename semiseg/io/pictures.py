@@ -1,11 +1,12 @@
 """Masks and images as people see them: the palette, overlays, and writing them to files."""
 
 import colorsys
+from collections.abc import Mapping
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from semiseg import IGNORE
 from semiseg.io.files import atomic_path
@@ -61,16 +62,21 @@ def resize_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
 
 
-def write_picture(path: Path, picture: np.ndarray | Image.Image) -> None:
+def write_picture(
+    path: Path, picture: np.ndarray | Image.Image, notes: Mapping[str, str] | None = None
+) -> None:
     """Write a PNG or JPEG atomically, favouring speed over size."""
     if isinstance(picture, np.ndarray):
         picture = Image.fromarray(picture)
+    texts = PngImagePlugin.PngInfo()
+    for key, text in (notes or {}).items():
+        texts.add_text(key, text)
     with atomic_path(path) as temporary:
-        picture.save(temporary, compress_level=1, quality=90)
+        picture.save(temporary, compress_level=1, quality=90, pnginfo=texts)
 
 
-def write_mask(path: Path, mask: np.ndarray) -> None:
+def write_mask(path: Path, mask: np.ndarray, notes: Mapping[str, str] | None = None) -> None:
     """Write class indices as a palette PNG, which shows in colour and reads back as indices."""
     picture = Image.fromarray(np.asarray(mask, np.uint8))
     picture.putpalette(PALETTE.tobytes())
-    write_picture(path, picture)
+    write_picture(path, picture, notes)

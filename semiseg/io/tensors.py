@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import zipfile
 from contextlib import suppress
 
 import torch
@@ -33,8 +34,12 @@ def load_tensors(cache: DiskCache, key: str) -> dict[str, Tensor] | None:
     """Map an entry's tensors into memory, or return None if it is absent or damaged."""
     path = cache.get(f"{key}.pt")
     try:
-        return torch.load(path, weights_only=True, mmap=True) if path else None
-    except (OSError, RuntimeError, pickle.UnpicklingError):
+        if path is None:
+            return None
+        with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not read them.
+            is_damaged = archive.testzip() is not None
+        return None if is_damaged else torch.load(path, weights_only=True, mmap=True)
+    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError, zipfile.BadZipFile):
         return None
 
 

@@ -5,15 +5,17 @@ drawings and shapes are part of the stored format, and stopped runs resume only 
 """
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from semiseg import IGNORE
+from semiseg.datasets.names import IGNORE_LABEL
 from semiseg.errors import UserError
 from semiseg.io.files import short_hash
 from semiseg.io.images import align_mask, pixel_limit, read_header
@@ -28,6 +30,8 @@ def reading(what: object) -> Iterator[None]:
     """Turn the failures that malformed content causes into a message that names it."""
     try:
         yield
+    except RecursionError as error:
+        raise UserError(f"Cannot read {what}: it is nested too deeply. Export it again.") from error
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, SyntaxError, OSError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise UserError(f"Cannot read {what}: {reason}. Correct it, or export it again.") from error
@@ -45,26 +49,34 @@ class Drawing(Protocol):
 
 @dataclass(frozen=True)
 class Regions:
-    """A `Drawing` of labelled shapes. Later ones cover earlier ones."""
+    """A `Drawing` of labelled shapes. A width of 0 stands for the image's own size."""
 
     width: int
     height: int
     shapes: list[tuple[str, Shape]]
+    has_order: bool = field(default=True, repr=False)
+    """Whether later shapes cover earlier ones. Otherwise smaller ones cover larger ones."""
 
     def is_blank(self) -> bool:
         """Tell whether there is no shape."""
         return not self.shapes
 
     def paint(self, indices: Mapping[str, int]) -> np.ndarray:
-        """Rasterise the shapes in order."""
+        """Rasterise the shapes, from the bottom up."""
         if not 0 < self.width * self.height <= pixel_limit():
             raise ValueError(
                 f"its size is {self.width}x{self.height}, and the limit is {pixel_limit():,} pixels"
             )
         canvas = np.full((self.height, self.width), UNPAINTED, np.uint8)
-        for label, shape in self.shapes:
+        for label, shape in self.shapes if self.has_order else sorted(self.shapes, key=self._layer):
             shape.rasterise(self.width, self.height).paint(canvas, indices[label])
         return canvas
+
+    def _layer(self, labeled_shape: tuple[str, Shape]) -> tuple[bool, int]:
+        """Boxes around objects that nobody outlined lie under all the outlines."""
+        label, shape = labeled_shape
+        area = np.count_nonzero(shape.rasterise(self.width, self.height).inside)
+        return label != IGNORE_LABEL, -int(area)
 
 
 @dataclass(eq=False)
@@ -105,16 +117,31 @@ class AnnotatedImage:
         mask[mask == UNPAINTED] = self.unpainted
         return mask
 
+    def areas(self) -> dict[str, tuple[int, int]]:
+        """Count the pixels that each class's shapes cover, and those of them that no other class hides."""
+        if not isinstance(self.drawing, Regions):
+            return {}
+        areas, together = {}, self.paint()
+        for index in {self.indices[label] for label, _ in self.drawing.shapes} - {IGNORE}:
+            own = [(label, shape) for label, shape in self.drawing.shapes if self.indices[label] == index]
+            alone = replace(self, drawing=replace(self.drawing, shapes=own, has_order=True))
+            drawn, visible = (int(np.count_nonzero(mask == index)) for mask in (alone.paint(), together))
+            areas[self.classes[index]] = drawn, visible
+        return areas
+
     def paint(self) -> np.ndarray:
         """Do as `render`, but leave UNPAINTED in."""
         with reading(f"{self} in {self.source}"):
             if self.image is None:
-                if self.drawing is None:
+                if self.drawing is None or (isinstance(self.drawing, Regions) and not self.drawing.width):
                     raise ValueError("the image is missing")
                 return self.drawing.paint(self.indices)
             header = read_header(self.image)
             height, width = header.size
-            drawn = (self.drawing or Regions(width, height, shapes=[])).paint(self.indices)
+            drawing = self.drawing or Regions(width, height, shapes=[])
+            if isinstance(drawing, Regions) and not drawing.width:
+                drawing = replace(drawing, width=width, height=height)
+            drawn = drawing.paint(self.indices)
             mask = align_mask(drawn, header)
             if mask.shape != header.size:
                 raise ValueError(
@@ -132,3 +159,16 @@ class Export:
     images: list[AnnotatedImage]
     skipped: list[str] = field(default_factory=list)
     """Names of the images that the person chose to skip."""
+    undrawn: Counter[str] = field(default_factory=Counter)
+    """How many marks of each kind have no area, such as points."""
+    files: list[Path] = field(default_factory=list)
+    """The files that were read, besides each image's `source`."""
+
+    def undrawn_message(self) -> str | None:
+        """Say which marks are not used, if there are any."""
+        kinds = ", ".join(f"{count} of the kind {kind!r}" for kind, count in self.undrawn.most_common())
+        return (
+            f"The {self.format} export has marks without an area, which are not used: {kinds}."
+            if kinds
+            else None
+        )

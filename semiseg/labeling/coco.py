@@ -23,12 +23,31 @@ class RunLengths:
         """Expand the runs."""
         if self.size != [height, width]:
             raise ValueError(f"run lengths of size {self.size} lie on an image of {[height, width]}")
-        rle = {"size": self.size, "counts": self.counts}
-        if isinstance(self.counts, list):
-            if sum(self.counts) != width * height:
-                raise ValueError(f"run lengths add up to {sum(self.counts)}, not {width * height}")
-            rle = coco_mask.frPyObjects(rle, height, width)
+        runs = self.counts if isinstance(self.counts, list) else _decompress(self.counts)
+        if sum(runs) != width * height or min(runs) < 0:
+            raise ValueError(f"run lengths add up to {sum(runs)}, not {width * height}")
+        rle = coco_mask.frPyObjects({"size": self.size, "counts": runs}, height, width)
         return Patch(0, 0, decode_coco(rle))
+
+
+def _decompress(text: str) -> list[int]:
+    """pycocotools does not show these runs, and leaves memory uninitialised where they fall short.
+
+    A number is groups of five bits from the lowest up. From the fourth on, it is added to the last but one.
+    """
+    runs: list[int] = []
+    number = shift = 0
+    for character in text:
+        code = ord(character) - ord("0")
+        number |= (code & 0b11111) << shift
+        shift += 5
+        is_last_group = not code & 0b100000
+        if is_last_group:
+            if code & 0b10000:
+                number -= 1 << shift
+            runs.append(number + (runs[-2] if len(runs) > 2 else 0))
+            number = shift = 0
+    return runs
 
 
 def read_instances(path: Path) -> Export | None:
@@ -54,7 +73,10 @@ def read_instances(path: Path) -> Export | None:
 
     images = []
     for image in content["images"]:
-        regions = Regions(int(image["width"]), int(image["height"]), _shapes(by_image[image["id"]], names))
+        if not isinstance(image["file_name"], str):
+            raise ValueError(f"image {image['id']!r} has the file_name {image['file_name']!r}")
+        shapes = _shapes(by_image[image["id"]], names)
+        regions = Regions(int(image["width"]), int(image["height"]), shapes, has_order=False)
         images.append(AnnotatedImage(image["file_name"], source=path, drawing=regions, submitted=is_roboflow))
     return Export("COCO JSON", classes, images)
 

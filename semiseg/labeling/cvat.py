@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ from semiseg.io.folders import find_images
 from semiseg.labeling.annotations import AnnotatedImage, Export, Regions
 from semiseg.labeling.mask_files import Legend, mask_drawings, measure_masks
 from semiseg.labeling.pack_items import BLACK, PackItem, hex_colour, tool_labels
-from semiseg.labeling.shapes import Patch, Polygon, Shape
+from semiseg.labeling.shapes import Patch, Polygon, Polyline, Shape
 
 MASK_FORMAT = "CVAT segmentation masks"
 UNPAINTED_LABEL = "background"
@@ -49,31 +50,37 @@ class BoxedRuns:
 
 
 def read_xml(path: Path) -> Export | None:
-    """Read an `annotations.xml` of polygons, masks, boxes and ellipses."""
+    """Read an `annotations.xml` of polygons, polylines, masks, boxes and ellipses."""
     root = ElementTree.parse(path).getroot()
     if root.find("track") is not None:
         raise ValueError("it holds video tracks, whereas 'CVAT for images 1.1' is needed")
-    images = []
+    images, undrawn = [], Counter[str]()
     for image in root.findall("image"):
-        layers = sorted(image, key=lambda element: int(element.get("z_order", 0)))
-        shapes = [(element.attrib["label"], shape) for element in layers if (shape := _shape(element))]
+        shapes = []
+        for element in sorted(image, key=lambda element: int(element.get("z_order", 0))):
+            if shape := _shape(element):
+                shapes.append((element.attrib["label"], shape))
+            else:
+                undrawn[element.tag] += 1
         regions = Regions(int(image.attrib["width"]), int(image.attrib["height"]), shapes)
         split = split_named_in(image.get("subset", ""))
         images.append(AnnotatedImage(image.attrib["name"], source=path, drawing=regions, split=split))
     labels = [label for label in root.findall("meta//labels/label") if label.findtext("type") != "tag"]
-    return Export("CVAT XML", [label.findtext("name", "") for label in labels], images) if images else None
+    classes = [label.findtext("name", "") for label in labels]
+    return Export("CVAT XML", classes, images, undrawn=undrawn) if images else None
 
 
 def _shape(element: ElementTree.Element) -> Shape | None:
-    """Return None for tags, points, lines and skeletons, which have no area."""
+    """Return None for tags, points, cuboids and skeletons, which have no area."""
 
     def numbers(*keys: str) -> list[float]:
         return [float(element.attrib[key]) for key in keys]
 
     rotation = float(element.get("rotation", 0))
     match element.tag:
-        case "polygon":
-            return Polygon([float(value) for value in element.attrib["points"].replace(";", ",").split(",")])
+        case "polygon" | "polyline":
+            coordinates = [float(value) for value in element.attrib["points"].replace(";", ",").split(",")]
+            return Polygon(coordinates) if element.tag == "polygon" else Polyline(coordinates)
         case "mask":
             box = [int(number) for number in numbers("left", "top", "width", "height")]
             return BoxedRuns(element.attrib["rle"], *box)
@@ -115,7 +122,8 @@ def read_masks(labelmap: Path) -> Export:
         AnnotatedImage(name, source=drawing.path, drawing=drawing, split=splits.get(name.rpartition(".")[0]))
         for name, drawing in mask_drawings(folder, masks, decoder, legend).items()
     ]
-    return Export(MASK_FORMAT, [label for label, _ in legend if label], images)
+    lists = [path for path in labelmap.parent.glob("ImageSets/Segmentation/*") if split_named_in(path.stem)]
+    return Export(MASK_FORMAT, [label for label, _ in legend if label], images, files=lists)
 
 
 def _read_splits(folder: Path) -> dict[str, str]:
@@ -164,6 +172,7 @@ def write_pack(items: Iterable[PackItem], classes: Sequence[str], prefix: Path) 
         steps.append(f"Paste {prefix.name}_labels.json into its labels' Raw tab.")
     if annotated:
         steps.append(f"Upload annotations: {masks_zip.name}, as 'Segmentation mask 1.1'.")
+        steps.append("While uploading, switch off 'Convert masks to polygons', which fills holes.")
     else:
         masks_zip.unlink()
     return [*steps, "Label the images, and export the task as 'Segmentation mask 1.1'."]

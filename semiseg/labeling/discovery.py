@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from semiseg.io.archives import unpack
 from semiseg.io.folders import walk
-from semiseg.labeling import coco, cvat, label_studio, labelme
+from semiseg.labeling import coco, cvat, label_studio, labelme, via, yolo
 from semiseg.labeling.annotations import Export, reading
 
 Reader = Callable[[Path], Export | None]
@@ -19,6 +19,7 @@ SIGNATURES: list[tuple[Reader, str, list[bytes]]] = [
     (label_studio.read_tasks, ".json", [b'"annotations"', b'"result"', b'"from_name"']),
     (label_studio.read_tasks, ".json", [b'"annotations"', b'"was_cancelled"']),
     (label_studio.read_tasks, ".json", [b'"annotation_id"', b'"original_width"']),
+    (via.read_regions, ".json", [b'"shape_attributes"', b'"region_attributes"']),
     (cvat.read_xml, ".xml", [b"<annotations>"]),
 ]
 """A format's reader, its files' suffix, and words that each of its files holds."""
@@ -34,13 +35,15 @@ class AnnotationFile(NamedTuple):
     path: Path
     read: Reader
     export_folder: Path
+    archive: Path | None = None
+    """The zip that it came out of."""
 
 
 def find_annotation_files(path: Path) -> list[AnnotationFile]:
     """Return the annotation files in a file, zip or folder."""
     if path.is_file() and path.suffix.lower() == ".zip":
         files, _ = _search(unpack(path))
-        return files
+        return [file._replace(archive=path) for file in files]
     if path.is_file():
         reader = _reader_of(path)
         return [AnnotationFile(path, reader, export_folder=path.parent)] if reader else []
@@ -53,7 +56,12 @@ def find_annotation_files(path: Path) -> list[AnnotationFile]:
 def _search(top: Path) -> tuple[list[AnnotationFile], list[Path]]:
     """Return the annotation files and the archives below a folder."""
     files, archives, misses = [], [], 0
+    yolo_folders = set()
     for prefix, names in walk(top):
+        folder = _yolo_folder(top, prefix)
+        if folder and folder not in yolo_folders and yolo.holds_labels(top / prefix, names):
+            yolo_folders.add(folder)
+            files.append(AnnotationFile(folder, yolo.read_labels, export_folder=top))
         miss_limit = min(misses + MAX_MISSES_IN_FOLDER, MAX_MISSES)
         suffixes = (".json", ".xml", ".zip", "labelmap.txt")
         candidates = [name for name in names if name.lower().endswith(suffixes)]
@@ -69,6 +77,13 @@ def _search(top: Path) -> tuple[list[AnnotationFile], list[Path]]:
             else:
                 misses += 1
     return sorted(files, key=lambda file: file.path), archives
+
+
+def _yolo_folder(top: Path, prefix: str) -> Path | None:
+    """Return the nearest `labels` folder that a folder is, or lies in."""
+    folder = top / prefix
+    upwards = [folder, *folder.parents[: prefix.count("/")]]
+    return next((each for each in upwards if each.name.lower() == yolo.FOLDER), None)
 
 
 def _reader_of(path: Path) -> Reader | None:

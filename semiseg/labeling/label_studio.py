@@ -3,6 +3,7 @@
 import json
 import math
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,12 +49,17 @@ def read_tasks(path: Path) -> Export:
                 cancelled.append(name)
             else:
                 finished.setdefault(name, []).append(annotation)
-    images = []
+    images, undrawn = [], Counter[str]()
     for name, annotations in finished.items():
-        chosen = max(reversed(annotations), key=_precedence)
-        images.append(AnnotatedImage(name, source=path, drawing=_regions(chosen["result"]), submitted=True))
+        results = max(reversed(annotations), key=_precedence)["result"]
+        regions = _regions(results)
+        marks = [kind for result in results if (kind := _kind_without_area(result))]
+        undrawn.update(marks)
+        # A choice or a key point alone does not say that all of the image is background.
+        is_finished = regions is not None or not marks
+        images.append(AnnotatedImage(name, source=path, drawing=regions, submitted=is_finished))
     skipped = [name for name in cancelled if name not in finished]
-    return Export(FORMAT, classes=[], images=images, skipped=skipped)
+    return Export(FORMAT, classes=[], images=images, skipped=skipped, undrawn=undrawn)
 
 
 def _precedence(annotation: JsonObject) -> tuple[bool, str]:
@@ -63,7 +69,12 @@ def _precedence(annotation: JsonObject) -> tuple[bool, str]:
 def _from_json_min(row: JsonObject) -> JsonObject:
     """JSON-MIN flattens a task's data and its regions into one object."""
     values = [value for values in row.values() if isinstance(values, list) for value in values]
-    result = [{**value, "value": value} for value in values if isinstance(value, dict)]
+    regions = [value for value in values if isinstance(value, dict)]
+    # The magic wand's regions are listed twice, once without their label.
+    labeled = {str(region["rle"]) for region in regions if "rle" in region and _label({"value": region})}
+    regions = [each for each in regions if _label({"value": each}) or str(each.get("rle")) not in labeled]
+    result = [{**region, "value": region} for region in regions]
+    result += [{"type": "choices"} for key in ("choice", "choices") if row.get(key)]
     return {"data": row, "annotations": [{"result": result, "updated_at": row.get("updated_at")}]}
 
 
@@ -91,6 +102,12 @@ def _regions(results: list[JsonObject]) -> Regions | None:
         shapes.append((label, shape))
         size = int(result["original_width"]), int(result["original_height"])
     return Regions(*size, shapes) if size else None
+
+
+def _kind_without_area(result: JsonObject) -> str | None:
+    if result.get("type") == "labels" or _shape(result):
+        return None
+    return str(result.get("type") or "keypoint")
 
 
 def _label(result: JsonObject) -> str | None:

@@ -5,12 +5,11 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from PIL import Image, ImageDraw
 
 from semiseg.io.cache import DiskCache
 from semiseg.io.files import JsonObject, file_digest, read_json, write_bytes
-from semiseg.io.images import read_header
+from semiseg.io.images import is_image, read_header
 from semiseg.labeling.annotations import AnnotatedImage, Export, Regions
 from semiseg.labeling.shapes import Bitmap, Patch, Shape, checked_points
 
@@ -45,14 +44,15 @@ class Figure:
                 pen.ellipse([*points[0] - radius, *points[0] + radius], fill=1, outline=1)
             case _:
                 raise ValueError(f"the shape type {self.kind!r} is unknown")
-        box = canvas.getbbox() or (0, 0, 1, 1)
-        return Patch(box[0], box[1], np.asarray(canvas.crop(box)))
+        return Patch.of(canvas)
 
 
 def read_shapes(path: Path) -> Export:
     """Read one image's file."""
     content = read_json(path)
     name = content["imagePath"].replace("\\", "/")
+    if not is_image(name):  # Some converters write the JSON file's own name.
+        name = f"{Path(name).stem}.jpg"
     # A pair that was renamed or moved still holds the old path.
     if (beside := path.with_suffix(Path(name).suffix)).is_file():
         name = beside.name

@@ -38,6 +38,8 @@ class Manifest:
     """A hash of each query's paths, in the order of the queries' numbers."""
     images: dict[str, PackedImage] = field(default_factory=dict)
     """By folded stem, which is all that a mask's name keeps."""
+    folder: Path | None = None
+    """Where it was read from."""
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -47,7 +49,7 @@ class Manifest:
         try:
             content = read_json(path)
             images = {stem: PackedImage(**image) for stem, image in content["images"].items()}
-            return cls(content["classes"], content["queries"], images)
+            return cls(content["classes"], content["queries"], images, folder)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Restore or remove it.") from error
 
@@ -60,7 +62,9 @@ class Manifest:
 
     def save(self, folder: Path) -> None:
         """Write it into the pack."""
-        write_json(folder / MANIFEST_NAME, asdict(self))
+        content = asdict(self)
+        del content["folder"]
+        write_json(folder / MANIFEST_NAME, content)
 
     def add(self, path: str, digest: str, suffix: str) -> PackedImage:
         """Return the image's entry, under its own name unless another image has taken that."""

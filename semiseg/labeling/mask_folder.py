@@ -16,7 +16,7 @@ from semiseg.datasets.source import MaskSettings
 from semiseg.errors import UserError
 from semiseg.io.files import read_lines, write_text
 from semiseg.io.folders import find_images
-from semiseg.io.pictures import write_mask
+from semiseg.io.predicted import write_prediction
 from semiseg.labeling.annotations import AnnotatedImage, Export
 from semiseg.labeling.mask_files import Legend, mask_drawings, measure_masks
 from semiseg.labeling.pack_items import PackItem, hex_colour, palette_colour
@@ -67,6 +67,7 @@ def read_mask_folder(
                 problems,
                 mask_values=settings.parsed_mask_values(),
                 ignore_values=settings.parsed_ignore_values(),
+                objects=settings.objects,
             )
         legend: Legend = [(name, palette_colour(index)) for index, name in enumerate(decoder.names)]
         export.classes += decoder.names
@@ -99,7 +100,7 @@ def write_pack(items: Iterable[PackItem], classes: Sequence[str], prefix: Path) 
         item.copy_to(folder)
         path = folder / "masks" / f"{item.stem}.png"
         if item.pre_annotation is not None and not path.exists():
-            write_mask(path, positions[item.pre_annotation])
+            write_prediction(path, positions[item.pre_annotation])
 
     painting = "Paint class numbers, and name them in classes.txt, one a line from 0 (usually background)."
     if listed:

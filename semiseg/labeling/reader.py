@@ -1,6 +1,7 @@
 """Reading an export of any format."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -66,6 +67,7 @@ def read_annotation_files(files: Sequence[AnnotationFile], unpainted: Unpainted)
         split = split_named_in(place.relative_to(file.export_folder).as_posix())
         for image in part.images:
             image.split = image.split or split
+        part.files += [file.archive or file.path, *(image.source for image in part.images)]
         parts.append(part)
     if not parts:
         return None
@@ -74,18 +76,17 @@ def read_annotation_files(files: Sequence[AnnotationFile], unpainted: Unpainted)
         classes=[name for part in parts for name in part.classes],
         images=[image for part in parts for image in part.images],
         skipped=[name for part in parts for name in part.skipped],
+        undrawn=sum((part.undrawn for part in parts), Counter()),
+        files=[file for part in parts for file in part.files],
     )
     if not parts[0].classes:  # Labelme and Label Studio declare none, but a labels.txt can give their order.
-        export.classes = _listed_labels(files, _labels_in_use(export)) + export.classes
+        folders = {folder for file in files for folder in (file.export_folder, file.path.parent)}
+        listings = sorted(folder / "labels.txt" for folder in folders if (folder / "labels.txt").is_file())
+        tables = [read_class_table(path, known=_labels_in_use(export), keep_ignore=True) for path in listings]
+        export.classes = [name for table in tables for name in table.names] + export.classes
+        export.files += listings
     number_classes(export, unpainted)
     return export
-
-
-def _listed_labels(files: Sequence[AnnotationFile], in_use: set[str]) -> list[str]:
-    folders = {folder for file in files for folder in (file.export_folder, file.path.parent)}
-    listings = sorted(folder / "labels.txt" for folder in folders)
-    tables = [read_class_table(path, known=in_use, keep_ignore=True) for path in listings if path.is_file()]
-    return [name for table in tables for name in table.names]
 
 
 def _labels_in_use(export: Export) -> set[str]:

@@ -16,7 +16,8 @@ from semiseg.labeling import label_studio, mask_folder
 from semiseg.labeling.annotations import AnnotatedImage, Export
 from semiseg.labeling.discovery import find_annotation_files
 from semiseg.labeling.locating import ExportedName, match_exported
-from semiseg.labeling.manifest import MANIFEST_NAME, Manifest, PackedImage, mask_digest
+from semiseg.labeling.manifest import MANIFEST_NAME, Manifest, PackedImage
+from semiseg.labeling.pre_annotations import PreAnnotations
 from semiseg.labeling.reader import number_classes, read_annotation_files, without_repeats
 from semiseg.runs.pool import Pool
 
@@ -29,7 +30,7 @@ class Answers:
 
     finished: dict[str, AnnotatedImage] = field(default_factory=dict)
     untouched: set[str] = field(default_factory=set)
-    """Blank, or exactly as they were pre-annotated."""
+    """Blank, or as they were pre-annotated."""
     skipped: set[str] = field(default_factory=set)
     pixels: np.ndarray = field(default_factory=lambda: np.zeros(256, np.int64))
     """The finished images' pixels of each of the export's indices."""
@@ -61,6 +62,8 @@ def read_returned(path: Path, classes: Sequence[str], settings: MaskSettings, pr
                 f"{path} is a {export.format} export, which declares its own classes. "
                 "Leave out --data.*, which is for a plain folder of masks."
             )
+        if message := export.undrawn_message():
+            problems.warnings.append(message)
         return export
     holds_images_alone = (path / "images").is_dir() and not (path / "masks").is_dir()
     if path.is_dir() and not holds_images_alone:
@@ -69,7 +72,7 @@ def read_returned(path: Path, classes: Sequence[str], settings: MaskSettings, pr
         if export.images:
             return export
     raise UserError(
-        f"{path} holds no labels. Give a CVAT, COCO or Labelme export, Label Studio's JSON export "
+        f"{path} holds no labels. Give a CVAT, COCO, YOLO, VIA or Labelme export, Label Studio's JSON export "
         "with submitted annotations, or a folder whose masks/ holds PNG files named after the images."
     )
 
@@ -88,7 +91,7 @@ def sort_answers(
     targets = _locate(export, pool, root, images, manifests)
     skipped_targets = targets[len(export.images) :]
     answers = Answers(skipped={target.path for target in skipped_targets if target.path})
-    accepted = []
+    accepted, pre_annotations = [], PreAnnotations(manifests, export)
     for image, target in zip(export.images, targets, strict=False):
         may_be_untouched = not image.submitted and not accept_unchanged
         if may_be_untouched and image.is_blank():
@@ -103,8 +106,7 @@ def sort_answers(
         except UserError as error:
             problems.errors.append(str(error))
             continue
-        pre_annotations = target.packed.suggestions if target.packed else []
-        if may_be_untouched and pre_annotations and mask_digest(mask, export.classes) in pre_annotations:
+        if may_be_untouched and pre_annotations.include(image, mask, target.packed):
             answers.untouched.add(target.path)
         else:
             accepted.append(image)

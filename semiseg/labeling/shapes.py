@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 from pycocotools import mask as coco_mask
 
 MAX_COORDINATE = 1e6
+POLYLINE_WIDTH = 3
+"""Pixels. The tools give a line no width, and people draw cracks and wires with it."""
 
 
 class Patch(NamedTuple):
@@ -20,6 +22,12 @@ class Patch(NamedTuple):
     left: int
     top: int
     inside: np.ndarray
+
+    @classmethod
+    def of(cls, canvas: Image.Image) -> "Patch":
+        """Take what is drawn on a black and white picture of the whole image."""
+        box = canvas.getbbox() or (0, 0, 1, 1)
+        return cls(box[0], box[1], np.asarray(canvas.crop(box)))
 
     def paint(self, canvas: np.ndarray, value: int) -> None:
         """Set the pixels of `canvas` that the patch covers; it may hang over any edge."""
@@ -83,6 +91,20 @@ class Polygon:
         columns, rows = np.clip(np.ceil(points.max(0)) + 1 - corner, 1, (width, height) - corner).astype(int)
         (rle,) = coco_mask.frPyObjects([(points - corner).ravel().tolist()], rows, columns)
         return Patch(corner[0], corner[1], decode_coco(rle))
+
+
+@dataclass(frozen=True)
+class Polyline:
+    """A `Shape` along some points."""
+
+    coordinates: list[float]
+
+    def rasterise(self, width: int, height: int) -> Patch:
+        """Draw the line."""
+        canvas = Image.new("1", (width, height))
+        points = checked_points(self.coordinates).ravel().tolist()
+        ImageDraw.Draw(canvas).line(points, fill=1, width=POLYLINE_WIDTH, joint="curve")
+        return Patch.of(canvas)
 
 
 @dataclass(frozen=True)

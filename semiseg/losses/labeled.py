@@ -45,10 +45,12 @@ class LabeledCriterion(nn.Module):
         L = sum over pixels of w * CE / sum over pixels of w + dice * Dice loss
 
     A pixel's weight w is its class's share to the power of -`balance`, or 0 if OHEM drops it. The
-    divisor covers all ranks.
+    divisor covers all ranks. A mask is judged only among its `known_classes`, so that one made before a
+    class was added does not teach that the class is absent.
     """
 
     class_weights: Tensor  # [256], 0 for IGNORE
+    known_classes: Tensor | None = None  # [B, C], of the step's labelled crops
 
     def __init__(self, settings: LabeledLoss, class_pixels: Sequence[int]) -> None:
         super().__init__()
@@ -61,6 +63,8 @@ class LabeledCriterion(nn.Module):
 
     def forward(self, logits: Tensor, mask: Tensor) -> Tensor:
         """Return the loss, with the logits upsampled to the masks."""
+        if self.known_classes is not None:
+            logits = logits.masked_fill(~self.known_classes[..., None, None], -1e4)
         settings, weights = self.settings, self.class_weights[mask.int()]
         if settings.ohem_threshold is not None:
             is_hard = hard_pixels(logits, mask, threshold=settings.ohem_threshold, keep=settings.ohem_keep)

@@ -13,6 +13,16 @@ from semiseg.io.files import JsonObject, read_json
 from semiseg.io.folders import OUTPUT_MARKER
 
 
+def read_record(path: Path) -> JsonObject:
+    """Read one of a run's JSON files."""
+    try:
+        return dict(read_json(path))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise UserError(
+            f"{path} is damaged ({error}). Restore or delete it, and run the command again."
+        ) from error
+
+
 class RunFolder:
     """The folder of a `fit`, of `select`, of `rounds` or of one round. Any file may be absent."""
 
@@ -20,6 +30,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.yaml"
         self.splits = self.path / "splits.json"
+        self.images = self.path / "images.json"
         self.metrics = self.path / "metrics.json"
         self.confusion = self.path / "confusion.json"
         self.health = self.path / "health.json"
@@ -71,15 +82,19 @@ class RunFolder:
 
     def read_metrics(self) -> JsonObject:
         """Read `metrics.json`, which is empty until a fit has been scored."""
-        return read_json(self.metrics) if self.metrics.exists() else {}
+        return read_record(self.metrics) if self.metrics.exists() else {}
 
     def is_finished(self) -> bool:
         """Tell whether the fit has taken all its steps and been scored."""
         return bool(self.read_metrics().get("finished"))
 
+    def has_begun(self) -> bool:
+        """Tell whether the fit has left something that running it again would continue."""
+        return self.last.exists() or self.is_finished()
+
     def read_query(self) -> dict[str, float]:
         """Read the chosen images with their scores, in priority order."""
-        images = read_json(self.query)["images"] if self.query.exists() else []
+        images = read_record(self.query)["images"] if self.query.exists() else []
         return {image["path"]: image["score"] for image in images}
 
     def history(self) -> dict[str, dict[int, float]]:

@@ -34,6 +34,8 @@ class Entry:
     """The imported mask, relative to the run folder."""
     had_hidden_mask: bool = False
     """Masks that existed before the query do not count as new labels."""
+    known_classes: int | None = None
+    """How many of the record's classes there were when the mask was made, if some were added since."""
 
     @classmethod
     def of(cls, image: Path, round: int) -> Self:
@@ -64,6 +66,8 @@ class Pool:
     """By path relative to `root`, in the order they were asked for."""
     lost: list[Entry] = field(default_factory=list)
     """Entries whose image is gone. They return to `entries` if it turns up again."""
+    split_by_hash_alone: bool = False
+    """True for a record of release 0.1.0, whose labels keep the split that they had."""
 
     @classmethod
     def load(cls, run: RunFolder) -> Self:
@@ -83,9 +87,17 @@ class Pool:
                 classes=record["classes"],
                 entries={path: Entry(**entry) for path, entry in record["entries"].items()},
                 lost=[Entry(**entry) for entry in record["lost"]],
+                split_by_hash_alone=record.get("split_by_hash_alone", True),
             )
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UserError(f"{run.pool} is damaged ({error!r}). Restore it from a backup.") from error
+
+    @classmethod
+    def load_existing(cls, run: RunFolder) -> Self:
+        """Read the record that `--labels_from` names."""
+        if not run.pool.is_file():
+            raise UserError(f"--labels_from {run} holds no pool.json. Give the --run_dir of `import`.")
+        return cls.load(run)
 
     def save(self) -> None:
         """Write the record."""
@@ -125,8 +137,22 @@ class Pool:
         file = self.run.labels / f"{path}.{hashlib.sha256(mask.tobytes()).hexdigest()[:8]}.png"
         if not file.exists():
             write_mask(file, mask)
-        self.entries[path].mask = file.relative_to(self.run.path).as_posix()
-        self.entries[path].status = "done"
+        entry, name = self.entries[path], file.relative_to(self.run.path).as_posix()
+        if entry.mask != name:
+            entry.mask, entry.known_classes = name, None
+        entry.status = "done"
+
+    def set_classes(self, classes: list[str]) -> None:
+        """Take a list of classes that may have grown. The masks so far say nothing about the new ones."""
+        for entry in (*self.entries.values(), *self.lost):
+            if entry.mask and entry.known_classes is None and len(classes) > len(self.classes):
+                entry.known_classes = len(self.classes)
+        self.classes = classes
+
+    def withdraw(self, paths: Iterable[str]) -> None:
+        """Take images that are still pending off the record."""
+        for path in set(paths) & set(self.with_status("pending")):
+            del self.entries[path]
 
     def with_status(self, status: str) -> list[str]:
         """Return the images that are pending, done or skipped."""

@@ -65,13 +65,18 @@ def mean_and_spread(runs: Sequence[Run], key: str) -> tuple[float | None, float 
     return mean, spread
 
 
+def comparable_val_miou(metrics: JsonObject) -> float | None:
+    """Return a round's validation mIoU on the images that all the rounds share."""
+    return metrics.get("val/miou_common", metrics.get("val/miou"))
+
+
 def curve_rows(folder: RunFolder) -> list[JsonObject]:
     """Return the number of labels and the mIoU of each finished round."""
     rows = []
     for number, each in folder.rounds().items():
         metrics = each.read_metrics()
         if metrics.get("finished"):
-            scores = {key: metrics.get(key) for key in ("val/miou", "test/miou")}
+            scores = {"val/miou": comparable_val_miou(metrics), "test/miou": metrics.get("test/miou")}
             rows.append({"round": number, "labels": metrics["images/labeled"], **scores})
     return rows
 

@@ -21,12 +21,15 @@ MAY_CHANGE = (
     "data.root",
     "data.download",
     "data.num_workers",
-    # What these five lead to is compared instead, by the hashes of the sets.
+    # What these lead to is compared instead, by the hashes of the sets.
     "data.labeled",
     "data.unlabeled",
     "data.val",
     "data.test",
     "data.classes",
+    "data.masks",
+    "data.objects",
+    "data.pages",
     "trainer.accelerator",
     "trainer.devices",
     "trainer.num_nodes",
@@ -50,7 +53,7 @@ def read_settings(path: Path) -> JsonObject:
     """Read a YAML file of settings."""
     try:
         return dict(yaml.safe_load(path.read_bytes()) or {})
-    except (yaml.YAMLError, TypeError, ValueError) as error:
+    except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
         raise UserError(f"{path} is not a YAML file of settings. Correct it: {error}") from None
 
 

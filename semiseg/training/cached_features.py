@@ -109,29 +109,29 @@ class FeatureCrops:
         encoded = [self._encode(whole) for whole in wholes]
         grids = torch.tensor([each.pixels.shape[-2:] for each in encoded]) // self.cell
         extent = grids.amin(0).clamp(max=max(2, batch.crop_size // self.cell))
-        crops, masks = [], []
+        crops: list[EncodedImages] = []
+        masks, count = [], len(batch.labeled)
         for whole, image, grid in zip(wholes, encoded, grids, strict=True):
             mask = None if whole.mask is None else resize_nearest(whole.mask, image.pixels.shape[-2:])
-            corner = self._draw_corner(grid, extent, mask)
+            corner = self._draw_corner(grid, extent, mask if len(crops) < count else None)
             flip = batch.flip and bool(torch.rand(()) < 0.5)
             window = _Window(corner.tolist(), extent.tolist(), grid.tolist(), flip)
             crops.append(image.apply(window.cut))
-            if mask is not None:
-                masks.append(window.cut(mask))
+            masks.append(torch.zeros_like(crops[-1].pixels[:, 0]) if mask is None else window.cut(mask))
 
         dropout = self.settings.channel_dropout
         labeled_dropout = dropout if self.settings.labeled_dropout is None else self.settings.labeled_dropout
-        images = EncodedImages.concatenate(crops[: len(masks)]).with_dropout(labeled_dropout)
-        labeled = Labeled(images, torch.cat(masks))
+        images = EncodedImages.concatenate(crops[:count]).with_dropout(labeled_dropout)
+        labeled = Labeled(images, torch.cat(masks[:count]), batch.known_classes)
         if not batch.unlabeled:
             return LabeledBatch(labeled)
-        weak = EncodedImages.concatenate(crops[len(masks) :])
+        weak = EncodedImages.concatenate(crops[count:])
         # On the grid, a box is the same at every resolution.
         rows, columns = extent.tolist()
         cells = batch.box.new_tensor([rows, columns, rows, columns])
         unlabeled = Unlabeled(
             weak=weak,
-            valid=torch.ones_like(weak.pixels[:, 0], dtype=torch.bool),
+            valid=torch.cat(masks[count:]) != IGNORE,
             strong=[weak.with_dropout(dropout) for _ in batch.box],
             box=(batch.box * cells).round() / cells,
             position=batch.position,

@@ -14,8 +14,9 @@ from semiseg.model import Model
 from semiseg.runtime import distributed
 from semiseg.training.metrics import Scores
 from semiseg.workflows.launch import Hardware, launch
+from semiseg.workflows.scored_images import scan_for_scoring
 from semiseg.workflows.signature import NO_SETTINGS, Configs, PathLike, TakeFromConfig, workflow
-from semiseg.workflows.stored_data import inherit_settings, pool_of
+from semiseg.workflows.stored_data import inherit_settings
 from semiseg.workflows.trainer import make_trainer, trainer_arguments
 from semiseg.workflows.training_settings import TRAINER, DataSettings, TrainerSettings
 
@@ -115,7 +116,7 @@ def _evaluate(
         model = Model(ckpt_path, network="ensemble" if network == "best" else network, device=device)
         model.set_window(window)
         datamodule = SegmentationData(**inherit_settings(data, model.record.data))
-        datamodule.scan(pool_of(ckpt_path, datamodule.root), spec=model.spec, for_training=False)
+        scan_for_scoring(datamodule, model, ckpt_path, split)
         if not getattr(datamodule.catalog, split):
             raise UserError(f"Found no {split} set in {datamodule.root}. Name one with --data.{split}.")
         scores = score(StoredModel(model, network), datamodule, split, trainer=trainer, device=device)

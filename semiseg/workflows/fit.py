@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from semiseg.errors import UserError
+from semiseg.errors import UserError, first_few
 from semiseg.runs.folder import RunFolder
 from semiseg.runs.pool import Pool
 from semiseg.runtime import distributed
@@ -67,13 +67,12 @@ def fit(
             "checkpoint_minutes": checkpoint_minutes,
         }
     )
-    if labels_from and not RunFolder(labels_from).pool.is_file():
-        raise UserError(f"--labels_from {labels_from} holds no pool.json. Give the --run_dir of `import`.")
+    source = Pool.load_existing(RunFolder(labels_from)) if labels_from else None
     run = TrainingRun(settings, folder)
     with launch(Hardware.of(settings["trainer"]), claim=folder) as device:
         with distributed.first_rank_first():
-            if labels_from and not folder.pool.exists():
-                Pool.load(RunFolder(labels_from)).copy_to(folder)
+            if source:
+                _take_labels(source, folder)
         run.scan(Pool.load(folder))
         if control and not run.uses_pool:
             raise UserError(
@@ -86,6 +85,25 @@ def fit(
         if control and result.finished:
             result = replace(result, control=_train_control(run, device))
     return result
+
+
+def _take_labels(source: Pool, folder: RunFolder) -> None:
+    """Copy another run's labels, unless this run has them all already."""
+    if folder.pool.exists():
+        # A mask's file is named after its content, so a corrected one is new too.
+        new = [
+            path
+            for path, entry in source.entries.items()
+            if entry.mask and not (folder.path / entry.mask).exists()
+        ]
+        if not new:
+            return
+        if folder.has_begun() or folder.query.exists():
+            raise UserError(
+                f"{source.run} has new labels since {folder} began, for {first_few(new)}. Give a new "
+                "--run_dir to train on them, or leave out --labels_from to go on with the earlier ones."
+            )
+    source.copy_to(folder)
 
 
 def _train_control(run: TrainingRun, device: torch.device) -> FitResult:

@@ -54,7 +54,7 @@ def import_labels(
         accept_unchanged: Also take blank images and untouched pre-annotations as finished.
         add_classes: Take labels that the project does not know as new classes.
         root: The folder of the images, if it has moved since they were chosen.
-        data: What the values in a folder of masks mean: classes, mask_values and ignore_values.
+        data: What the values in a folder of masks mean: classes, mask_values, ignore_values and objects.
     """
     source, run = Path(export).expanduser(), RunFolder(run_dir)
     if not run.path.is_dir():
@@ -87,12 +87,12 @@ def import_labels(
         _report_untouched(answers, unanswered, skipped, source)
 
         before = pool.imported_masks()
+        if answers.finished:
+            pool.set_classes(classes)
         for path, image in answers.finished.items():
             pool.add_label(image_folder, path, table[image.paint()])
         for path in skipped:
             pool.entries[path].status = "skipped"
-        if answers.finished:
-            pool.classes = classes
         pool.save()
 
     after = pool.imported_masks()

@@ -4,8 +4,9 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from semiseg.inference.predictions import plan_outputs, write_predictions
-from semiseg.io.folders import OUTPUT_MARKER
+from semiseg.errors import first_few
+from semiseg.inference.outputs import plan_outputs
+from semiseg.inference.predictions import write_predictions
 from semiseg.model import Model
 from semiseg.runtime import distributed
 from semiseg.workflows.launch import Hardware, HardwareSettings, launch
@@ -24,6 +25,8 @@ class PredictResult:
     """The images that could not be read."""
     classes: list[str]
     """What the masks' values stand for."""
+    kept: list[Path]
+    """The masks that were not replaced, because a person has made or edited them."""
 
 
 @workflow
@@ -52,18 +55,24 @@ def predict(
     """
     inputs = input if isinstance(input, list) else [input]
     folder = Path(output).expanduser()
-    masks = plan_outputs([Path(each).expanduser() for each in inputs], folder)
     with launch(Hardware(**trainer)) as device:
         model = Model(ckpt_path, network, device)
         model.set_window(window)
+        sources = [Path(each).expanduser() for each in inputs]
         with distributed.first_rank_first():
-            folder.mkdir(parents=True, exist_ok=True)
-            if not any(folder.iterdir()):
-                (folder / OUTPUT_MARKER).touch()  # So that predictions are never taken for images or labels.
-        share = dict(list(masks.items())[distributed.rank() :: distributed.world_size()])
-        skipped_here = write_predictions(model, share, overlays=overlays, confidence=confidence)
+            plan = plan_outputs(sources, folder, bands=model.spec.bands, pages=model.record.data.get("pages"))
+        distributed.barrier()  # No rank may write while another is still looking at what is there.
+        folder.mkdir(parents=True, exist_ok=True)
+        share = dict(list(plan.masks.items())[distributed.rank() :: distributed.world_size()])
+        skipped_here = write_predictions(model, share, folder, overlays=overlays, confidence=confidence)
         skipped = [image for of_rank in distributed.all_gather(skipped_here) for image in of_rank]
     for image in skipped:
-        del masks[image]
-    log.info(f"Wrote {len(masks)} masks to {folder}.")
-    return PredictResult(masks=masks, skipped=skipped, classes=model.classes)
+        del plan.masks[image]
+    if plan.kept:
+        log.warning(f"Kept {len(plan.kept)} masks that a person has made or edited: {first_few(plan.kept)}.")
+    if plan.not_images:
+        log.warning(
+            f"{len(plan.not_images)} files are no images, and get no mask: {first_few(plan.not_images)}."
+        )
+    log.info(f"Wrote {len(plan.masks)} masks to {folder}.")
+    return PredictResult(masks=plan.masks, skipped=skipped, classes=model.classes, kept=plan.kept)

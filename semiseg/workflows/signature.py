@@ -79,7 +79,7 @@ def parse(
         recipe = next((config for config in configs if _names_a_method(read_settings(config))), None)
         has_method = any(word.partition("=")[0] in ("--model", "--model.class_path") for word in words)
         if recipe is None and not has_method and not _names_a_method(overrides):
-            recipe = _default_recipe()
+            recipe = default_recipe()
             run = RunFolder(_given_run_dir(words, configs, overrides) or f"runs/{recipe.stem}")
             words = ["--config", _recipe_begun_with(run, default=recipe), *words]
     if overrides:
@@ -182,7 +182,8 @@ def _names_a_method(settings: Settings) -> bool:
     return isinstance(model, str) or (isinstance(model, dict) and "class_path" in model)
 
 
-def _default_recipe() -> Path:
+def default_recipe() -> Path:
+    """Return the config that this machine uses when none is given."""
     import torch
 
     return bundled_configs()["default" if torch.cuda.is_available() else "cpu/default"]
@@ -201,7 +202,7 @@ def _given_run_dir(words: Sequence[str], configs: Sequence[Path], overrides: Set
 
 def _recipe_begun_with(run: RunFolder, default: Path) -> str:
     """Return the default recipe, or a begun run's own, since the default depends on machine and release."""
-    begun = [each for each in (run, *run.rounds().values()) if each.last.exists() or each.is_finished()]
+    begun = [each for each in (run, *run.rounds().values()) if each.has_begun()]
     if not begun:
         return str(default)
     stored, recipe = read_settings(begun[0].config), read_settings(default)

@@ -1,10 +1,11 @@
 """One training run in one folder, from wherever it stands."""
 
+import copy
 import logging
 import math
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytorch_lightning as pl
@@ -15,13 +16,15 @@ from semiseg.acquisition.query import QueryResult
 from semiseg.callbacks import Acquisition, AtomicCheckpointIO, Checkpoints, Dashboard, Health, Progress
 from semiseg.callbacks.checkpoints import ran_out_of_time
 from semiseg.callbacks.wandb_run import finishing_runs, log_results
+from semiseg.datamodules import SegmentationData
 from semiseg.datasets.scenes import write_scenes
-from semiseg.errors import UserError
+from semiseg.datasets.split_record import SplitRecord, holdout_of
+from semiseg.errors import UserError, first_few
 from semiseg.inference.checkpoint import Checkpoint
-from semiseg.io.files import JsonObject, read_json, write_json
+from semiseg.io.files import JsonObject, write_json
 from semiseg.lightning_modules.evaluation import StoredModel
 from semiseg.model import Model
-from semiseg.runs.folder import RunFolder
+from semiseg.runs.folder import RunFolder, read_record
 from semiseg.runs.pool import Pool
 from semiseg.runs.results import curve_rows
 from semiseg.runs.settings import read_settings, refuse_changes, write_settings
@@ -91,14 +94,19 @@ class TrainingRun:
         self.trainer_arguments["callbacks"] = [*others, acquisition] if acquisition else others
 
     def scan(self, pool: Pool, revealed: Collection[str] | None = None) -> None:
-        """Find and check the data, after generating it if the settings ask for that."""
+        """Find and check the data, after generating it if the settings ask for that.
+
+        An automatic split continues this run's own, or else that of the latest round.
+        """
+        rounds = list(self.parent.rounds().values()) if self.parent else []
+        holdouts = (holdout_of(each) for each in (self.folder, *reversed(rounds)))
         with distributed.first_rank_first():
             if self.data.root is None and self.data.generate:
                 scenes = (self.parent or self.folder).scenes
                 if not (scenes / "classes.txt").exists():
                     write_scenes(scenes)
                 self.data.root = str(scenes)
-            self.data.scan(pool, revealed=revealed)
+            self.data.scan(pool, revealed=revealed, earlier=next(filter(None, holdouts), None))
 
     def train(self, device: torch.device, warm_start: RunFolder | None = None) -> FitResult:
         """Start or resume training, and score the best checkpoint. A finished run changes nothing."""
@@ -114,6 +122,7 @@ class TrainingRun:
         self._build(is_resuming, warm_start)
         if distributed.rank() == 0:
             write_settings(folder.config, self.settings | {"run_dir": str(folder)})
+            write_json(folder.images, self.data.split_record.to_dict())
             write_json(folder.splits, splits)
         trainer = self._make_trainer(device)
         if is_resuming:
@@ -143,12 +152,21 @@ class TrainingRun:
         )
         if self.parent:
             remedy = f"Undo the change, or delete {folder} to train it again."
+        stored_splits, record = read_record(folder.splits), SplitRecord.read(folder)
+        if record is None and stored_splits["unlabeled"] != splits["unlabeled"]:
+            # Release 0.1.0 read fewer formats, and took some masks for images.
+            log.warning(f"The pool differs from the one that {folder} began with.")
+            stored_splits["unlabeled"] = splits["unlabeled"]
         refuse_changes(
-            stored=comparable(read_settings(folder.config)) | {"hash of": read_json(folder.splits)},
+            stored=comparable(read_settings(folder.config)) | {"hash of": stored_splits},
             wanted=self.settings | {"hash of": splits},
             folder=folder.path,
             remedy=remedy,
         )
+        if record and (replaced := self.data.split_record.replaced_since(record)):
+            raise UserError(
+                f"Images have changed since {folder} began, such as {first_few(replaced)}.\n{remedy}"
+            )
 
     def _check(self) -> None:
         arguments = self.trainer_arguments
@@ -169,10 +187,23 @@ class TrainingRun:
         )
         if views.strong and not self.data.catalog.unlabeled:
             log.info("There is no unlabelled image, so training uses the labels alone.")
+        pool_size, used = (
+            len(self.data.catalog.unlabeled),
+            self.data.pool_images_used(views, arguments["max_steps"]),
+        )
+        if views.strong and used < pool_size:
+            log.info(
+                f"Training uses {used:,} of the {pool_size:,} unlabelled images. More steps would use more."
+            )
+        if self.data.catalog.val and not self.data.can_choose_checkpoint():
+            log.info("The validation set is too small to choose a checkpoint, so the last weights are kept.")
 
     def _build(self, is_resuming: bool, warm_start: RunFolder | None) -> None:
         self.method.sync_batchnorm = self.trainer_arguments["sync_batchnorm"]
         if is_resuming:
+            self.data.spec = Checkpoint.read(
+                self.folder.last
+            ).record.spec  # Its weights expect that range and scale.
             for student in self.method.students.values():
                 student.weights = False  # The checkpoint has them, and this node may have no network.
         with distributed.first_rank_first():
@@ -192,7 +223,11 @@ class TrainingRun:
         loggers = [CSVLogger(save_dir=folder.path, name=folder.logs.name), *arguments["logger"]]
         if self.wandb.project and distributed.rank() == 0:
             loggers.append(self.wandb.logger(folder, self.settings, self.parent))
-        checkpoints = Checkpoints(folder, every_minutes=self.settings["checkpoint_minutes"])
+        checkpoints = Checkpoints(
+            folder,
+            every_minutes=self.settings["checkpoint_minutes"],
+            chooses=self.data.can_choose_checkpoint(),
+        )
         ours = {
             "default_root_dir": folder.path,
             "val_check_interval": self._steps_between_validations() * arguments["accumulate_grad_batches"],
@@ -230,15 +265,17 @@ class TrainingRun:
         metrics: JsonObject = dict(best.record.scores)
         if metrics:
             metrics["val/miou_last"] = self.method.val_miou
+            metrics |= self._on_first_rounds_images(device)
         finished = not ran_out_of_time(trainer)
         if catalog.test:
-            at_best = at_last = self._test(self.folder.best, device)
+            at_best = at_last = self._score(self.folder.best, self.data, "test", device)
             if best.step != trainer.global_step:
-                at_last = self._test(self.folder.last, device)
+                at_last = self._score(self.folder.last, self.data, "test", device)
             metrics |= at_best
             for key in at_last:
                 if key.startswith("test/miou"):
                     metrics[key.replace("test/miou", "test/miou_last")] = at_last[key]
+        views = self.method.needed_views(trainer.max_steps)
         sets = ("labeled", "unlabeled", "val", "test")
         return metrics | {
             "method": type(self.method).__name__,
@@ -249,15 +286,29 @@ class TrainingRun:
             "evaluation": f"{self.method.inference}, absent classes skipped",
             "scale": self.data.spec.scale,
             **{f"images/{name}": len(getattr(catalog, name)) for name in sets},
+            "images/unlabeled_used": self.data.pool_images_used(views, trainer.global_step),
             **{f"split/{name}": splits[name] for name in sets},
         }
 
-    def _test(self, checkpoint: Path, device: torch.device) -> JsonObject:
+    def _on_first_rounds_images(self, device: torch.device) -> JsonObject:
+        """Validation grows with the labels, so rounds are compared on the images that the first one had."""
+        rounds = self.parent.rounds().values() if self.parent else []
+        first = next((record for record in map(SplitRecord.read, rounds) if record and record.val), None)
+        common = [sample for sample in self.data.catalog.val if first and sample.path in first.val]
+        if len(common) in (0, len(self.data.catalog.val)):
+            return {}
+        data = copy.copy(self.data)
+        data.catalog = replace(data.catalog, val=common)
+        return {"val/miou_common": self._score(self.folder.best, data, "val", device)["val/miou"]}
+
+    def _score(
+        self, checkpoint: Path, data: SegmentationData, split: str, device: torch.device
+    ) -> JsonObject:
         names = self.method.validated
         network = "ensemble" if len(names) > 1 else names[0]
         model = Model(checkpoint, network, device, allow=self.method.network_classes())
         stored = StoredModel(model, cached=True)
-        return dict(score(stored, self.data, "test", trainer=self.settings["trainer"], device=device))
+        return dict(score(stored, data, split, trainer=self.settings["trainer"], device=device))
 
     def _publish(self, trainer: pl.Trainer, metrics: JsonObject) -> None:
         self.method.log_at_step(

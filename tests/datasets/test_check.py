@@ -6,6 +6,7 @@ import pytest
 import tifffile
 
 from semiseg.datasets import checks, masks
+from semiseg.datasets.resolution import measure_value_range
 from semiseg.errors import UserError
 from tests import tiny
 from tests.datasets.trees import add, examine, load, ordinary
@@ -50,7 +51,7 @@ def test_a_missing_root_still_gives_json(tmp_path, capsys):
 def test_only_changed_files_are_read_again(tmp_path, monkeypatch):
     ordinary(tmp_path, 3)
     first, opened, read_values = examine(tmp_path), [], masks.read_values
-    monkeypatch.setattr(checks, "read_image", opened.append)
+    monkeypatch.setattr(checks, "read_with_missing", opened.append)
     monkeypatch.setattr(masks, "read_values", lambda path: opened.append(path) or read_values(path))
     assert examine(tmp_path).pixels == first.pixels
     save(tmp_path / "masks/0.png", np.zeros((48, 64), np.uint8))
@@ -68,7 +69,7 @@ def test_training_statistics_leave_out_validation(tmp_path):
     assert (findings.bands, findings.sizes) == (5, [(48, 64)])
     assert findings.training_pixels == [2624, 192, 128]
     np.testing.assert_allclose(findings.value_range, [[1000] * 5, [2000] * 5], atol=10)
-    assert checks.measure_value_range([tmp_path / "train/a.tif"]) == findings.value_range
+    assert measure_value_range([tmp_path / "train/a.tif"]) == findings.value_range
     add(tmp_path, "train/b.png", "train/b_mask.png")
-    assert checks.measure_value_range([tmp_path / "train/b.png"]) is None
+    assert measure_value_range([tmp_path / "train/b.png"]) is None
     assert "differ in bands" in examine(tmp_path).errors[0]

@@ -33,7 +33,7 @@ def test_blood_cells_load_with_the_suggested_setting(shared):
         load(shared / "data/wbc")
     findings = examine(shared / "data/wbc", mask_values=[0, 128, 255])
     assert list(findings.pixels.values()) == [9836657, 1929050, 1426549]
-    assert not findings.errors and "304 pixels" in findings.warnings[0]
+    assert not findings.errors and any("304 pixels" in each for each in findings.warnings)
 
 
 def test_camvid_with_23_labels(shared):

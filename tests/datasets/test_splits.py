@@ -80,10 +80,14 @@ def test_simulation_reveals_only_what_was_paid_for(tmp_path):
     assert paths(later.val) == paths(start.val) == paths(load(tmp_path).val)
 
 
-def test_a_mask_that_appears_for_an_asked_image_goes_to_training(tmp_path):
+def test_a_released_record_sends_every_answer_to_training(tmp_path):
     ordinary(root := tmp_path / "data", 3, pool=9)
-    source, pool = DataSource(root=str(root), val_fraction=0.5), Pool(RunFolder(tmp_path / "run"))
-    before = build_catalog(source)
+    (tmp_path / "pool.json").write_text(
+        '{"version": 1, "root": null, "classes": [], "entries": {}, "lost": []}'
+    )
+    Pool.load(RunFolder(tmp_path)).save()
+    source, pool = DataSource(root=str(root), val_fraction=0.5), Pool.load(RunFolder(tmp_path))
+    before = build_catalog(source, pool)
     pool.ask(root, before.unlabeled, 0)
     ordinary(root, 11)
     after = build_catalog(source, pool)
@@ -106,7 +110,7 @@ def test_imported_masks_are_matched_by_name(tmp_path):
     np.testing.assert_array_equal(catalog.labeled[1].read_mask(), scene(1, (2, 0, 3, 255))[1])
 
 
-def test_a_bare_folder_validates_on_its_first_round(tmp_path):
+def test_validation_grows_with_imported_labels_and_no_image_changes_sides(tmp_path):
     ordinary(root := tmp_path / "data", 0, pool=12)
     source, pool = (
         DataSource(root=str(root), val_fraction=0.5),
@@ -116,8 +120,9 @@ def test_a_bare_folder_validates_on_its_first_round(tmp_path):
     returned(pool, root, range(3), 0)
     first = build_catalog(source, pool)
     returned(pool, root, range(3, 11), 1)
-    second = build_catalog(source, pool)
-    assert first.val and paths(first.val) == paths(second.val)
+    second = build_catalog(source, pool, earlier=first.holdout)
+    assert first.val and {*paths(first.val)} < {*paths(second.val)}
+    assert {*paths(first.labeled)} < {*paths(second.labeled)}
     assert (second.classes, second.unlabeled) == (["a", "b", "c"], ["images/11.png"])
 
 

@@ -1,11 +1,14 @@
 """Small datasets on disk."""
 
+import json
+
 import numpy as np
 
+import semiseg
 from semiseg.datasets.catalog import build_catalog
 from semiseg.datasets.checks import inspect_files
 from semiseg.datasets.source import DataSource
-from tests.miniatures import save, scene
+from tests.miniatures import HEIGHT, WIDTH, save, scene
 
 
 def add(root, image, mask=None, seed=0, values=(0, 1, 2, 255)):
@@ -45,3 +48,29 @@ def examine(root, **settings):
 
 def paths(samples):
     return [sample.path for sample in samples]
+
+
+def box(left, top, right, bottom):
+    mask = np.zeros((HEIGHT, WIDTH), np.uint8)
+    mask[top:bottom, left:right] = 1
+    return mask
+
+
+def photo(seed):
+    return np.random.default_rng(seed).integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8)
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text if isinstance(text, str) else json.dumps(text), encoding="utf-8")
+
+
+def check(root, **settings):
+    return semiseg.check(data={"root": root, **settings})
+
+
+def masks_of(root, **settings):
+    """The classes, and each labelled image's mask as training reads it."""
+    catalog = load(root, val_fraction=0, **settings)
+    samples = (*catalog.labeled, *catalog.val, *catalog.test)
+    return catalog.classes, {sample.path: sample.read_mask() for sample in samples}
