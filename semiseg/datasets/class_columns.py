@@ -10,6 +10,7 @@ from semiseg.datasets.masks import colour_values, parse_value
 from semiseg.errors import UserError
 from semiseg.io.files import read_json
 
+MOST_TITLE_LINES = 5
 _NAME_HEADER = re.compile(r"(class|label|category)? ?(name|title)s?|class(es)?|labels?|categor(y|ies)")
 _NUMBER_HEADER = re.compile(
     r"((class|label|category|pixel|mask|gr[ae]y) ?)?(id|idx|index|value|number|no|code)?"
@@ -27,37 +28,71 @@ class ClassRow(NamedTuple):
 
 
 def read_under_header(path: Path, lines: dict[int, str]) -> list[ClassRow] | None:
-    """Read the rows by their header's columns, or return None if the first line is no header."""
-    (_, header), *body = lines.items()
-    separator = max(",;\t", key=header.count)
+    """Read the rows by their header, which a title may precede. Return None if there is no header."""
+    numbers, texts = list(lines), list(lines.values())
+    for start, header in enumerate(texts[:MOST_TITLE_LINES]):
+        reader = csv.reader(texts[start:], delimiter=max(",;\t", key=header.count), skipinitialspace=True)
+        titles = [re.sub(r"[\s_-]+", " ", cell.strip().lower()) for cell in next(reader)]
+        if _is_header(titles, is_first=start == 0, is_csv=path.suffix.lower() == ".csv"):
+            rows = {}
+            for cells in reader:
+                rows[numbers[start + reader.line_num - 1]] = dict(
+                    zip(titles, map(str.strip, cells), strict=False)
+                )
+            return _read_rows(path, titles, rows)
+    return None
 
-    def cells_of(line: str) -> list[str]:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
-    titles = [re.sub(r"[\s_-]+", " ", cell.lower()) for cell in cells_of(header)]
-    rows = {number: dict(zip(titles, cells_of(line), strict=False)) for number, line in body}
-    numeric = [
-        title
-        for title in titles
-        if rows and 2 * sum(row.get(title, "").isdecimal() for row in rows.values()) > len(rows)
-    ]
-    name_titles = [title for title in titles if _NAME_HEADER.fullmatch(title) and title not in numeric]
-    # In a plain list, `label` may well be the first class.
-    is_doubtful = titles in (["label"], ["title"]) and path.suffix.lower() != ".csv"
-    if not name_titles or is_doubtful or any(title.isdecimal() for title in titles):
-        return None
+def _is_header(titles: list[str], is_first: bool, is_csv: bool) -> bool:
+    if len(titles) == 1:  # In a plain list, `label` may well be a class.
+        return (
+            is_first
+            and bool(_NAME_HEADER.fullmatch(titles[0]))
+            and (is_csv or titles[0] not in ("label", "title"))
+        )
+    names_a_column = any(map(_NAME_HEADER.fullmatch, titles)) or len(_band_titles(titles)) == len(_BANDS)
+    return names_a_column and not any(map(_is_number, titles))
+
+
+def _band_titles(titles: list[str]) -> list[str]:
+    return [title for band in _BANDS for title in titles if title in band]
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(r"\d+([.,]\d*)?([eE][-+]?\d+)?", cell) is not None
+
+
+def _whole_number(cell: str) -> int:
+    """Spreadsheets may write 255 as 255.0 or 2.55E+02."""
+    if not (number := float(cell.replace(",", "."))).is_integer():
+        raise ValueError(f"{cell} is no whole number")
+    return int(number)
+
+
+def _read_rows(path: Path, titles: list[str], rows: dict[int, dict[str, str]]) -> list[ClassRow]:
+    def is_numeric(title: str) -> bool:
+        return 2 * sum(_is_number(row.get(title, "")) for row in rows.values()) > len(rows)
+
+    name_titles = [title for title in titles if _NAME_HEADER.fullmatch(title) and not is_numeric(title)]
+    if not name_titles:
+        raise UserError(f"{path} has no column of class names. Add one, with the header `name`.")
     name_title = max(name_titles, key=lambda title: "name" in title)
-    number_title = next((title for title in numeric if _NUMBER_HEADER.fullmatch(title)), None)
+    number_title = next(
+        (each for each in titles if _NUMBER_HEADER.fullmatch(each) and is_numeric(each)), None
+    )
     colour_title = next((title for title in titles if _COLOUR_HEADER.fullmatch(title)), None)
-    band_titles = [title for band in _BANDS for title in titles if title in band]
 
     def read_row(row: dict[str, str]) -> ClassRow:
+        if not row[name_title]:
+            raise ValueError("it has no name")
         colour = None
-        if len(band_titles) == len(_BANDS):
-            colour = _colour([row[title] for title in band_titles])
+        if len(bands := _band_titles(titles)) == len(_BANDS):
+            colour = _colour([_whole_number(row[title]) for title in bands])
         elif colour_title is not None:
             colour = _colour(row[colour_title])
-        return ClassRow(row[name_title], None if number_title is None else int(row[number_title]), colour)
+        return ClassRow(
+            row[name_title], None if number_title is None else _whole_number(row[number_title]), colour
+        )
 
     classes = []
     for number, row in rows.items():
@@ -65,8 +100,8 @@ def read_under_header(path: Path, lines: dict[int, str]) -> list[ClassRow] | Non
             classes.append(read_row(row))
         except (KeyError, ValueError, UserError):
             raise UserError(
-                f"{path}, line {number}: {lines[number]!r} does not fit the header {header!r}. "
-                "Correct or remove the line."
+                f"{path}, line {number}: {', '.join(row.values())!r} does not fit the header "
+                f"{', '.join(titles)!r}. Correct or remove the line."
             ) from None
     return classes
 

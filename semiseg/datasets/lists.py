@@ -21,7 +21,8 @@ _HEADER = re.compile(
     r'[ _]?(?:path|name|file|id|mask)?"?(?:[\t,;].*)?',
     re.IGNORECASE,
 )
-_COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}[\t,;])")  # A table's row may start with a colour.
+# Excel's note of its separator and a Markdown fence count too. A table's row may start with a colour.
+_COMMENT = re.compile(r'#(?![0-9a-fA-F]{6}[\t,;])|"?sep=.?"?$|```')
 _ABSOLUTE = re.compile(r"/|\w:/")
 
 

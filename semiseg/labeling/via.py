@@ -73,4 +73,6 @@ def _shape(shape: JsonObject) -> Shape | None:
         case "ellipse":
             upright = Polygon.ellipse(shape["cx"], shape["cy"], shape["rx"], shape["ry"])
             return upright.rotated(math.degrees(shape.get("theta", 0)), x=shape["cx"], y=shape["cy"])
-    return None
+        case "point":
+            return None
+    raise ValueError(f"the shape {shape['name']!r} is unknown")

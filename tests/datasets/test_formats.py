@@ -183,6 +183,8 @@ def test_labelme_whose_image_path_names_itself(tmp_path):
         ("a.txt", "soil,0,0,0,bare\nroof,255,0,0,tiled", [0, -0xFF0000]),
         ("a.csv", "Class,Description\nsoil,bare\nroof,of 2 kinds", []),
         ("a.csv", "label,name\n5,roof\n0,soil", [0, 5]),
+        ("a.csv", 'sep=;\nOur classes\n\nClass;Note\nsoil;"two\nlines"\nroof;', []),
+        ("a.csv", "id,name\n0.0,soil\n1.0E+00,roof", [0, 1]),
         ("a.txt", "name\nsoil\nroof", []),
         ("a.json", '{"roof": 1, "soil": 0}', [0, 1]),
         ("a.json", '{"classes": ["soil", "roof"]}', []),
