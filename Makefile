@@ -3,7 +3,7 @@ BIN := .venv/bin
 # mypy and import-linter find the root folders only through these links. Nothing else needs them.
 LINKS := $(addprefix semiseg/,callbacks configs datamodules lightning_modules)
 
-.PHONY: install demo test
+.PHONY: install browser demo test
 
 install: .venv/installed | $(LINKS)
 
@@ -19,7 +19,11 @@ demo: install
 	$(BIN)/python train.py fit --config quickstart
 	$(BIN)/python train.py report runs/quickstart
 
-test: install
+# The labelling page is tested in Debian's Chromium.
+browser:
+	command -v chromium || $(if $(filter 0,$(shell id -u)),,sudo) sh -c 'apt-get update -qq && apt-get install -y -qq chromium'
+
+test: install browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

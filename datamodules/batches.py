@@ -1,9 +1,10 @@
 """Training batches as a function of the step."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import product
 
 import numpy as np
 import torch
@@ -64,9 +65,11 @@ class TrainingBatches(Dataset):
     rank: int = 0
     ranks: int = 1
     accumulation: int = 1
+    partly_labeled: Collection[str] = ()
+    """Images with points or scribbles, which are in the pool too."""
 
     def __post_init__(self) -> None:
-        self.pool = self.catalog.unlabeled if self.views.strong else []
+        self.pool = [*self.catalog.unlabeled, *sorted(self.partly_labeled)] if self.views.strong else []
         if self.views.pool_size is not None and len(self.pool) > self.views.pool_size:
             # Ranked by name and not by place, so that a pool that has changed a little meets the same cache.
             ranked = sorted(self.pool, key=lambda path: derive_seed(self.seed, path))
@@ -107,6 +110,16 @@ class TrainingBatches(Dataset):
             positions=positions,
             global_size=self.unlabeled_batch_size,
         )
+
+    def labeled_tiles(self) -> Iterator[WholeImage]:
+        """Yield every tile that has a label, of every labelled image."""
+        assert self.views.whole is not None
+        for sample in self.catalog.labeled:
+            image, mask = self._read_labeled(sample)
+            for rows, columns in product(*(even_spans(side, self.views.whole) for side in mask.shape)):
+                tile = slice(*rows), slice(*columns)
+                if (mask[tile] != IGNORE).any():
+                    yield self._whole_image(f"{sample.path} {tile}", image[tile], mask[tile])
 
     def _labeled_crops(self, draws: Sequence[int]) -> Labeled:
         images, masks = [], []
@@ -155,10 +168,12 @@ class TrainingBatches(Dataset):
         views_per_image = max(1, round(self.views.labeled_views / count))
         view = (draw // count + index) % views_per_image
         if view > 0:
-            return self._whole_image(f"{sample.path} {view}", *self._fixed_view(sample, view))
-        image, mask = self._read_labeled(sample)
-        tile = self._draw_tile(image, self._rng("labeled", draw))
-        return self._whole_image(f"{sample.path} {tile}", image[tile], mask[tile])
+            whole = self._whole_image(f"{sample.path} {view}", *self._fixed_view(sample, view))
+        else:
+            image, mask = self._read_labeled(sample)
+            tile = self._draw_tile(image, self._rng("labeled", draw))
+            whole = self._whole_image(f"{sample.path} {tile}", image[tile], mask[tile])
+        return whole._replace(is_partial=sample.path in self.partly_labeled)
 
     def _whole_image(self, name: str, image: np.ndarray, mask: np.ndarray | None = None) -> WholeImage:
         return WholeImage(

@@ -17,6 +17,7 @@ from semiseg.datamodules.loaders import InOrder, make_loader
 from semiseg.datasets.catalog import Catalog, build_catalog
 from semiseg.datasets.checks import inspect_files
 from semiseg.datasets.holdout import Holdout
+from semiseg.datasets.points import PointLabel
 from semiseg.datasets.resolution import working_scale
 from semiseg.datasets.samples import Sample
 from semiseg.datasets.source import DataSource, ScaledSource
@@ -119,11 +120,26 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
         if spec is None and (scale != 1 or "min_width" in reason):
             log.info(f"The network sees images at {scale:.2f} times their size ({reason}).")
 
+    @property
+    def partly_labeled(self) -> set[str]:
+        """The training images with points or scribbles, whose other pixels are unlabelled data."""
+        return self.findings.partly_labeled
+
+    @property
+    def pool_size(self) -> int:
+        """How many images have pixels to learn from without a label."""
+        return len(self.catalog.unlabeled) + len(self.partly_labeled)
+
+    @property
+    def validates_on_points(self) -> bool:
+        """Whether the validation labels are all single points."""
+        return bool(self.catalog.val) and all(isinstance(each.label, PointLabel) for each in self.catalog.val)
+
     def can_choose_checkpoint(self) -> bool:
         """Tell whether the validation set is large enough that its best score is more than luck."""
         pixels = self.findings.val_pixels
         is_large = len(self.catalog.val) >= FEWEST_TO_CHOOSE or sum(pixels) >= FEWEST_TO_CHOOSE * 2**20
-        return is_large and sum(count > 0 for count in pixels) > 1
+        return is_large and not self.validates_on_points and sum(count > 0 for count in pixels) > 1
 
     def pool_images_used(self, views: Views, max_steps: int) -> int:
         """Count the unlabelled images that a run of this length sees."""
@@ -132,14 +148,14 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
             if views.strong
             else 0
         )
-        return min(len(self.catalog.unlabeled), draws, views.pool_size or draws)
+        return min(self.pool_size, draws, views.pool_size or draws)
 
     def check_trainable(self, views: Views, parts: int) -> None:
         """Refuse what cannot be trained, with each batch split into `parts`."""
         if not any(self.findings.training_pixels):
             raise UserError(
                 f"Found no labelled image in {self.catalog.root}. Name them with --data.labeled, run "
-                "`check` to see what was recognised, or run `select` to choose the first images to label."
+                "`check` to see what was recognised, or run `label` to make the first labels."
             )
         if message := self.findings.too_few_classes(self.catalog.classes):
             raise UserError(message)
@@ -151,7 +167,7 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
                     f"accumulated batches. Make it a multiple of {parts}, or use fewer devices."
                 )
         per_part = (self.unlabeled_batch_size or self.batch_size) // parts
-        if per_part == 1 and views.strong and views.cutmix and self.catalog.unlabeled:
+        if per_part == 1 and views.strong and views.cutmix and self.pool_size:
             log.warning(
                 "Each device gets one unlabelled image at a time, so CutMix has nothing to mix it with. "
                 f"Set data.unlabeled_batch_size={2 * parts}."
@@ -191,6 +207,7 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
             rank=rank,
             ranks=ranks,
             accumulation=accumulation,
+            partly_labeled=self.partly_labeled,
         )
 
     def train_dataloader(self) -> DataLoader:

@@ -213,6 +213,14 @@ class Method(Evaluator):
         schedule = WarmupPolynomialLR(optimizer, self.total_steps, self.lr_warmup * self.total_steps)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
+    def on_train_start(self) -> None:
+        """On cached features, first spread points and scribbles over their images."""
+        partly_labeled = getattr(self._datamodule, "partly_labeled", None)
+        if self.cached_features and self.cached_features.spread_labels and partly_labeled:
+            batches = cast(Any, self._datamodule).training_batches(self.needed_views(self.total_steps))
+            with self.trainer.precision_plugin.forward_context():
+                self.feature_crops.spread_labels(batches.labeled_tiles(), classes=len(self.spec.classes))
+
     def train(self, mode: bool = True) -> Self:
         """Set the students' mode. Every group of teachers stays in evaluation mode."""
         super().train(mode)
@@ -341,10 +349,6 @@ class Method(Evaluator):
     def network_classes(self) -> list[str]:
         """Return the students' class paths, which this method's checkpoints may name."""
         return [class_path(type(student)) for student in self.students.values()]
-
-    @property
-    def _datamodule(self) -> object:
-        return getattr(self.trainer, "datamodule", None)
 
     def _from_user_batch(self, batch: object) -> Batch | LabeledBatch:
         """Complete a batch from the user's own loaders with the views that the method needs."""

@@ -14,7 +14,7 @@ from semiseg.inference.spec import DataSpec
 from semiseg.inference.tiling import Segmenter
 from semiseg.lightning_modules.user_batches import images_and_masks, images_of
 from semiseg.model import Model
-from semiseg.training.metrics import ConfusionMatrix, Scores, class_ious, mean_iou
+from semiseg.training.metrics import ConfusionMatrix, Scores, class_ious, mean_iou, miou_interval
 
 
 class Evaluator(pl.LightningModule):
@@ -99,6 +99,10 @@ class Evaluator(pl.LightningModule):
         """Log the scores as `test/...`."""
         self._summarise("test")
 
+    @property
+    def _datamodule(self) -> object:
+        return getattr(self.trainer, "datamodule", None)
+
     def _predictor(self) -> Segmenter:
         return replace(self.segmenters()[self.best], cached=False)
 
@@ -110,6 +114,8 @@ class Evaluator(pl.LightningModule):
             self.best = max(mious, key=lambda name: mious[name])
         self.confusion = matrices[self.best]
         self.scores = {f"{split}/miou": mious[self.best]}
+        if split == "val" and getattr(self._datamodule, "validates_on_points", False):
+            self.scores["val/miou_low"], self.scores["val/miou_high"] = miou_interval(self.confusion)
         if len(mious) > 1:
             self.scores |= {f"{split}/miou/{name}": miou for name, miou in mious.items()}
         for name, iou in zip(self.spec.classes, class_ious(self.confusion), strict=True):

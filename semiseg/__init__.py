@@ -25,6 +25,7 @@ MODULES = {
     "predict": "workflows.predict",
     "export": "workflows.export",
     "check": "workflows.check",
+    "label": "workflows.label",
     "select": "workflows.select",
     "import_labels": "workflows.import_labels",
     "rounds": "workflows.rounds",
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from semiseg.workflows.export import export as export
     from semiseg.workflows.fit import fit as fit
     from semiseg.workflows.import_labels import import_labels as import_labels
+    from semiseg.workflows.label import label as label
     from semiseg.workflows.predict import predict as predict
     from semiseg.workflows.report import report as report
     from semiseg.workflows.rounds import rounds as rounds

@@ -72,6 +72,7 @@ class WholeImage(NamedTuple):
     key: str  # the same whenever these pixels come again
     image: Tensor  # [1, bands, H, W]
     mask: Tensor | None = None  # [1, H, W]; that of a pool image is IGNORE where it has no data
+    is_partial: bool = False  # whether the mask is points or scribbles
 
 
 class WholeBatch(NamedTuple):

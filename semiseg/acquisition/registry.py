@@ -20,6 +20,7 @@ coreset = strategies.CoreSet()
 kmeans = strategies.KMeans()
 entropy = strategies.Entropy()
 margin = strategies.Margin()
+diverse_margin = strategies.DiverseMargin()
 random = strategies.Random()
 
 STRATEGIES: dict[str, Strategy] = {
@@ -32,6 +33,7 @@ STRATEGIES: dict[str, Strategy] = {
     "kmeans": kmeans,
     "entropy": entropy,
     "margin": margin,
+    "diverse_margin": diverse_margin,
     "random": random,
 }
 _ANY_STRATEGY = Group("strategy", Strategy, any_subclass=True)  # type: ignore[type-abstract]

@@ -12,6 +12,7 @@ from semiseg import MODULES
 WIDTH = 100
 USAGES = {
     "check": "--data.root DIR [--json] [--pictures DIR]",
+    "label": "--data.root DIR --run_dir RUN",
     "fit": "--data.root DIR [--config NAME] [--run_dir RUN]",
     "select": "--data.root DIR --run_dir RUN --budget N",
     "import": "EXPORT --run_dir RUN",

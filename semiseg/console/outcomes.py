@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from semiseg.console import tables
+from semiseg.datasets.names import IGNORE_LABEL
 from semiseg.errors import first_few
 from semiseg.io.files import JsonObject
 from semiseg.runs.folder import RunFolder
@@ -21,11 +22,10 @@ if TYPE_CHECKING:
     from semiseg.acquisition.query import QueryResult
     from semiseg.workflows.check import CheckResult
     from semiseg.workflows.import_labels import ImportResult
+    from semiseg.workflows.label import LabelResult
     from semiseg.workflows.predict import PredictResult
     from semiseg.workflows.rounds import RoundsResult
     from semiseg.workflows.training_run import FitResult
-
-FIRST_BUDGET = 20
 
 
 @dataclass
@@ -67,7 +67,7 @@ def print_failed_check(error: Exception) -> None:
 
 
 def after_check(result: CheckResult, call: Call) -> Outcome:
-    """Print the counts and problems. Next comes training or, without labels, choosing some."""
+    """Print the counts and problems. Next comes training or, without labels, making some."""
     if call.as_json:
         print(json.dumps(asdict(result), indent=1))
     else:
@@ -92,8 +92,14 @@ def after_check(result: CheckResult, call: Call) -> Outcome:
     run_dir = _unused(Path("runs", Path(call.settings["data"]["root"]).expanduser().resolve().stem))
     if result.train:
         return Outcome("train a model", ["fit", *data_flags, "--run_dir", run_dir])
-    choice = ["--run_dir", run_dir, "--budget", FIRST_BUDGET, "--format", "folder"]
-    return Outcome("choose the first images to label", ["select", *data_flags, *choice])
+    return Outcome("make the first labels, by clicks", ["label", *data_flags, "--run_dir", run_dir])
+
+
+def after_label(result: LabelResult, call: Call) -> Outcome:
+    """Next comes training on the points."""
+    if len(result.counts.keys() - {IGNORE_LABEL}) < 2:
+        return Outcome("go on, since a model needs answers of two classes", list(call.words))
+    return Outcome("train the full model", _fit_on_labels_of(RunFolder(result.run_dir)))
 
 
 def after_fit(result: FitResult, call: Call) -> Outcome:
@@ -177,6 +183,7 @@ def after_report(page: Path, call: Call) -> Outcome:
 
 OUTCOMES: dict[str, Callable[..., Outcome]] = {
     "check": after_check,
+    "label": after_label,
     "fit": after_fit,
     "select": after_select,
     "import": after_import,
@@ -205,8 +212,7 @@ def _fit_on_labels_of(run: RunFolder) -> list[object]:
     configs = [word for path in (run.config, run.data_config) if path.exists() for word in ("--config", path)]
     if not configs:
         configs = ["--data.root", Pool.load(run).root or "."]
-    new_run = _unused(run.path if run.path.name else run.path.resolve())
-    return ["fit", *configs, "--labels_from", run, "--run_dir", new_run]
+    return ["fit", *configs, "--labels_from", run, "--run_dir", run.next_fit()]
 
 
 def _unused(path: Path) -> Path:

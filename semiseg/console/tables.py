@@ -30,6 +30,9 @@ def print_scores(scores: JsonObject) -> None:
             for key, title in _row_titles(scores, splits[-1]).items()
         ]
         _print_table(["Class", *(f"{split} IoU" for split in splits)], rows)
+    if "val/miou_low" in scores:
+        low, high = scores["val/miou_low"], scores["val/miou_high"]
+        print(f"Validation is on a few random points, so its mIoU could well be {low:.2f} to {high:.2f}.")
 
 
 def print_gains(run: JsonObject, control: JsonObject) -> None:

@@ -2,22 +2,26 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from semiseg import IGNORE
+from semiseg.datasets import points as points_file
 from semiseg.datasets.claims import flags_to_choose
 from semiseg.datasets.discovery import DatasetFiles
 from semiseg.datasets.download import download_camvid
 from semiseg.datasets.holdout import Holdout
 from semiseg.datasets.layout import parent_of
 from semiseg.datasets.masks import mask_statistics
+from semiseg.datasets.names import is_ignore
 from semiseg.datasets.pairing import EXPORT_SUFFIXES
+from semiseg.datasets.points import PointLabel
 from semiseg.datasets.problems import Problems
 from semiseg.datasets.samples import Sample, read_samples
 from semiseg.datasets.source import DataSource
-from semiseg.datasets.splits import split_images
+from semiseg.datasets.splits import Split, split_images
 from semiseg.datasets.unused import Unused, account_for, not_understood_warning, summary_of
 from semiseg.errors import UserError, first_few
 from semiseg.io.files import short_hash
@@ -46,6 +50,8 @@ class Catalog:
     holdout: Holdout | None = None
     """The automatic split, if the validation set comes from one."""
     is_benchmark: bool = False
+    classes_of_dataset: list[str] = field(default_factory=list)
+    """Those of the classes that masks, exports or a class table name, and not only a run."""
 
     def hashes(self) -> dict[str, str]:
         """Hash each set: its paths and, for a labelled set, its masks and how they are read."""
@@ -64,6 +70,8 @@ class Catalog:
                 raise mask
             values = sorted(mask.histogram(by_colour=sample.decoder.by_colour))
             parts.append((sample.path, mask.digest, [sample.decoder.table.get(value) for value in values]))
+            if sample.corrections:
+                parts.append((sample.path, sample.corrections.name_and_version()[1], []))
         return short_hash(parts)
 
 
@@ -92,6 +100,8 @@ def build_catalog(
     problems = Problems()
     files = DatasetFiles(root, source, problems, export)
     imported, query_rounds = {}, {}
+    if pool and pool.is_simulated and revealed is None:
+        revealed = []
     if pool and revealed is None:
         pool.follow_renames(root, files.images)
         imported, query_rounds = pool.imported_masks(), pool.answerable_rounds()
@@ -111,13 +121,18 @@ def build_catalog(
 
     labels = {image: files.label_of(image) for image in sorted(used - imported.keys())}
     imported = {image: mask.absolute() for image, mask in imported.items() if image in used}
-    classes, samples = read_samples(files, labels, imported, pool, model_classes)
+    points = _find_points(files, split, pool)
+    classes, classes_of_dataset, samples = read_samples(files, labels, imported, points, pool, model_classes)
     has_hidden_labels = revealed is not None or source.labeled_fraction is not None
     if split.holdout and split.holdout.movable and not has_hidden_labels:
-        split.holdout.cover_classes(_classes_present(samples, root))
+        split.holdout.cover_classes(_classes_present({image: samples[image] for image in used}, root))
         split.labeled, split.val = (split.labeled | split.val) - split.holdout.val, split.holdout.val
-    if split.holdout and split.val:
+    if split.holdout and split.holdout.val:
         log.info(f"There is no validation set, so {len(split.val)} labelled images are held out.")
+    for image in points.keys() & split.unlabeled:
+        split.unlabeled.remove(image)
+        (split.labeled if points[image].as_discs else split.val).add(image)
+    used |= points.keys()
     unused = account_for(files, used, split.unlabeled, split.left_out)
     if warning := not_understood_warning(unused):
         problems.warnings.append(warning)
@@ -141,8 +156,36 @@ def build_catalog(
         with_hidden_mask=frozenset(split.unlabeled & files.labels.keys()),
         unused=unused,
         holdout=split.holdout,
+        classes_of_dataset=classes_of_dataset,
         is_benchmark=files.benchmark is not None,
     )
+
+
+def _find_points(files: DatasetFiles, split: Split, pool: Pool | None) -> dict[str, PointLabel]:
+    """Read the root's points and then the run's. Only those that a run drew at random are scored on."""
+    in_root = [path for path in files.layout.other_files if path.lower() == points_file.FILE_NAME]
+    sources = [files.root / path for path in in_root if points_file.has_points_header(files.root / path)]
+    sources += [pool.run.points] if pool and pool.run.points.exists() else []
+    by_image: dict[str, list[points_file.Point]] = defaultdict(list)
+    for source in sources:
+        files.other_files_read.add(files.relative(source))
+        for image, points in points_file.points_by_image(
+            source, files.root, files.images | split.unlabeled
+        ).items():
+            by_image[image] += [point for point in points if not is_ignore(point.name)]
+    if unusable := sorted(by_image.keys() - split.labeled - split.unlabeled):
+        files.problems.warnings.append(
+            f"Points on images outside training are not used: {first_few(unusable)}."
+        )
+    in_use = dict.fromkeys(point.name for points in by_image.values() for point in points)
+    on_record = [name for name in pool.classes if name in in_use] if pool else []
+    classes = tuple(dict.fromkeys([*on_record, *sorted(in_use)]))
+    held_out = set(pool.held_out if pool else ())
+    return {
+        image: PointLabel(files.root / image, points, classes, as_discs=image not in held_out)
+        for image, points in by_image.items()
+        if points and image not in unusable
+    }
 
 
 def _classes_present(samples: Mapping[str, Sample], root: Path) -> dict[str, set[int]]:

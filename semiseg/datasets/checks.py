@@ -28,6 +28,8 @@ from semiseg.errors import UserError, first_few
 from semiseg.io.images import read_header, read_with_missing
 
 POOL_PROBES = 4
+PARTIAL_FROM = 0.8
+"""A mask with more than this share unlabelled is points or scribbles, and not a full mask with a void."""
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Findings(Problems):
     training_pixels: list[int] = field(default_factory=list)
     """Pixels of each class in the labelled training images."""
     sizes: list[tuple[int, int]] = field(default_factory=list)
-    """Height and width of the labelled training images."""
+    """Height and width of the labelled training images or, if there are none, of some of the pool."""
     bands: int = 3
     value_range: ValueRange | None = None
     """None for 8-bit images."""
@@ -49,6 +51,8 @@ class Findings(Problems):
     """How wide each class's objects are in the training labels, in pixels."""
     digests: dict[str, str] = field(default_factory=dict)
     """A hash of the pixels of each labelled, validation and test image."""
+    partly_labeled: set[str] = field(default_factory=set)
+    """The training images that are nearly all unlabelled, as those with points or scribbles are."""
     unreadable: list[str] = field(default_factory=list)
     """Pool images, which training passes over."""
 
@@ -93,13 +97,16 @@ def inspect_files(catalog: Catalog, *, with_pool: bool = False) -> Findings:
         zip(catalog.classes, class_widths(pixels[trained], interior[trained]), strict=False)
     )
     findings.pixels_by_image = dict(zip(samples, pixels[:, classes], strict=True))
+    is_partial = pixels[trained, IGNORE] > PARTIAL_FROM * pixels[trained].sum(1)
+    findings.partly_labeled = {
+        each.path for each, flag in zip(catalog.labeled, is_partial, strict=True) if flag
+    }
     findings.digests = {path: images[path]["digest"] for path in samples if path in images}
     if samples:
         _check_classes(catalog, findings)
 
     readable = [images[path] for path in training if path in images]
-    if catalog.labeled:
-        findings.sizes = [(image["height"], image["width"]) for image in readable]
+    findings.sizes = [(image["height"], image["width"]) for image in readable]
     if typical := readable or list(images.values()):
         findings.bands = typical[0]["bands"]
         findings.value_range = common_range([image.get("value_range") for image in typical])

@@ -14,7 +14,8 @@ from semiseg.datasets.classes import ClassOrder, ClassTable, find_class_table
 from semiseg.datasets.discovery import DatasetFiles
 from semiseg.datasets.mask_values import infer_decoder, values_in_names
 from semiseg.datasets.masks import Label, MaskDecoder, MaskStatistics, RawMask, index_table, mask_statistics
-from semiseg.datasets.names import find_background, is_background
+from semiseg.datasets.names import find_background, find_class, is_background
+from semiseg.datasets.points import PointLabel, paint_points
 from semiseg.errors import UserError
 from semiseg.io.images import align_mask, read_header, read_stored
 from semiseg.runs.pool import Pool
@@ -33,11 +34,17 @@ class Sample:
     decoder: MaskDecoder
     unknown_classes: tuple[int, ...] = ()
     """The classes that were added after this label was made, so that it cannot say where they are."""
+    corrections: PointLabel | None = None
+    """Points that are laid over the label."""
 
     def read_mask(self) -> np.ndarray:
         """Read upright class indices, uint8 [H, W], with 255 where there is no label."""
         header = read_header(self.file)
         mask = align_mask(self.decoder.read(self.label), header)
+        if self.corrections:
+            indices = {name: find_class(name, self.decoder.names) for name in self.corrections.classes}
+            known = {name: IGNORE if index is None else index for name, index in indices.items()}
+            paint_points(mask, self.corrections.points, known, as_discs=True)
         if header.no_data is not None and (missing := read_stored(self.file).missing()) is not None:
             mask[missing] = IGNORE
         return mask
@@ -47,10 +54,11 @@ def read_samples(
     files: DatasetFiles,
     labels: Mapping[str, Label],
     imported: Mapping[str, Path],
+    points: Mapping[str, PointLabel],
     pool: Pool | None,
     model_classes: Sequence[str] | None,
-) -> tuple[list[str], dict[str, Sample]]:
-    """Return the classes, and for each label a sample that reads as indices into them."""
+) -> tuple[list[str], list[str], dict[str, Sample]]:
+    """Return the classes, those of them that the dataset itself names, and each image's sample."""
     pool_classes = pool.classes if pool else []
     masks: dict[str, Label] = {}
     classes_of: dict[str, tuple[str, ...]] = {}
@@ -78,7 +86,9 @@ def read_samples(
     if files.layout.class_masks:
         exports.append(files.mask_classes)
     imported_classes = pool_classes if imported else []
-    names = [*mask_decoder.names, *chain(*exports), *imported_classes]
+    point_classes = next((label.classes for label in points.values()), ())
+    own_names = [*mask_decoder.names, *chain(*exports)]
+    names = [*own_names, *imported_classes, *point_classes]
     if not masks and find_background(mask_decoder.names) is None:
         names.sort(key=lambda name: not is_background(name))
     order = ClassOrder(names or pool_classes, files.source.class_map or {}, model_classes)
@@ -94,20 +104,22 @@ def read_samples(
         ignored = dict.fromkeys(files.source.parsed_ignore_values(), IGNORE)
         table_of_ids = index_table(range(len(mask_decoder.names))) | ignored
         for_train_ids = in_final_order(replace(mask_decoder, table=table_of_ids))
-    for_annotations = {each: in_final_order(MaskDecoder.of_indices(each)) for each in annotated_classes}
+    for_annotations = {
+        each: in_final_order(MaskDecoder.of_indices(each)) for each in (*annotated_classes, point_classes)
+    }
     for_imports = in_final_order(MaskDecoder.of_indices(imported_classes))
 
     def indices_of(names: Iterable[str]) -> set[int]:
         return {order.index(name) for name in names} - {IGNORE}
 
-    of_imports = indices_of(imported_classes)
-    unknown_to_dataset = of_imports - indices_of([*mask_decoder.names, *chain(*exports)])
+    of_imports = indices_of([*imported_classes, *point_classes])
+    unknown_to_dataset = of_imports - indices_of(own_names)
     samples = {}
     for image, label in {**labels, **imported}.items():
         unknown = unknown_to_dataset
         if pool and image in imported:
             decoder = for_imports
-            unknown = of_imports - indices_of(pool_classes[: pool.entries[image].known_classes])
+            unknown = of_imports - indices_of(imported_classes[: pool.entries[image].known_classes])
         elif image in classes_of:
             decoder = for_annotations[classes_of[image]]
         else:
@@ -115,9 +127,16 @@ def read_samples(
                 for_train_ids if isinstance(label, Path) and label.stem.endswith("TrainIds") else for_masks
             )
         samples[image] = Sample(
-            image, files.root / image, label, decoder, unknown_classes=tuple(sorted(unknown))
+            image,
+            files.root / image,
+            label,
+            decoder,
+            unknown_classes=tuple(sorted(unknown)),
+            corrections=points.get(image),
         )
-    return order.classes, samples
+    for image in points.keys() - samples.keys():
+        samples[image] = Sample(image, files.root / image, points[image], for_annotations[point_classes])
+    return order.classes, [order.classes[index] for index in sorted(indices_of(own_names))], samples
 
 
 def _class_table(files: DatasetFiles, has_masks: bool) -> ClassTable:

@@ -23,6 +23,7 @@ from semiseg.labeling.shapes import Shape
 
 UNPAINTED = 254
 """Marks the pixels that no region covers, until it is decided what they mean."""
+POINTS = "points"
 
 
 @contextmanager
@@ -92,6 +93,8 @@ class AnnotatedImage:
     submitted: bool = False
     """Whether the format shows that a person finished this image."""
     split: str | None = None
+    dots: list[tuple[str, Shape]] = field(default_factory=list)
+    """Labelled points, which are drawn only where the unpainted pixels are unlabelled."""
     image: Path | None = None
     classes: tuple[str, ...] = ()
     indices: Mapping[str, int] = field(default_factory=dict)
@@ -160,15 +163,21 @@ class Export:
     skipped: list[str] = field(default_factory=list)
     """Names of the images that the person chose to skip."""
     undrawn: Counter[str] = field(default_factory=Counter)
-    """How many marks of each kind have no area, such as points."""
+    """How many marks of each kind have no place, such as tags."""
     files: list[Path] = field(default_factory=list)
     """The files that were read, besides each image's `source`."""
 
+    def draw_dots(self) -> None:
+        """Make the points part of each image's drawing."""
+        for image in self.images:
+            regions = image.drawing or Regions(0, 0, [])
+            if image.dots and isinstance(regions, Regions):
+                image.drawing = replace(regions, shapes=[*regions.shapes, *image.dots])
+
     def undrawn_message(self) -> str | None:
         """Say which marks are not used, if there are any."""
-        kinds = ", ".join(f"{count} of the kind {kind!r}" for kind, count in self.undrawn.most_common())
-        return (
-            f"The {self.format} export has marks without an area, which are not used: {kinds}."
-            if kinds
-            else None
-        )
+        if not self.undrawn:
+            return None
+        kinds = ", ".join(f"{count} {kind}" for kind, count in self.undrawn.most_common())
+        remedy = " Points are used if unpainted pixels are set to ignore." if POINTS in self.undrawn else ""
+        return f"The {self.format} export has marks without an area, which are not used: {kinds}.{remedy}"

@@ -22,7 +22,7 @@ from semiseg.io.folders import find_images
 from semiseg.labeling.annotations import AnnotatedImage, Export, Regions
 from semiseg.labeling.mask_files import Legend, mask_drawings, measure_masks
 from semiseg.labeling.pack_items import BLACK, PackItem, hex_colour, tool_labels
-from semiseg.labeling.shapes import Patch, Polygon, Polyline, Shape
+from semiseg.labeling.shapes import Dot, Patch, Polygon, Polyline, Shape
 
 MASK_FORMAT = "CVAT segmentation masks"
 UNPAINTED_LABEL = "background"
@@ -57,14 +57,20 @@ def read_xml(path: Path) -> Export | None:
     images, undrawn = [], Counter[str]()
     for image in root.findall("image"):
         shapes = []
+        dots: list[tuple[str, Shape]] = []
         for element in sorted(image, key=lambda element: int(element.get("z_order", 0))):
             if shape := _shape(element):
                 shapes.append((element.attrib["label"], shape))
+            elif element.tag == "points":
+                places = (place.split(",") for place in element.attrib["points"].split(";"))
+                dots += [(element.attrib["label"], Dot(float(x), float(y))) for x, y in places]
             else:
                 undrawn[element.tag] += 1
         regions = Regions(int(image.attrib["width"]), int(image.attrib["height"]), shapes)
         split = split_named_in(image.get("subset", ""))
-        images.append(AnnotatedImage(image.attrib["name"], source=path, drawing=regions, split=split))
+        images.append(
+            AnnotatedImage(image.attrib["name"], source=path, drawing=regions, split=split, dots=dots)
+        )
     labels = [label for label in root.findall("meta//labels/label") if label.findtext("type") != "tag"]
     classes = [label.findtext("name", "") for label in labels]
     return Export("CVAT XML", classes, images, undrawn=undrawn) if images else None

@@ -18,7 +18,7 @@ from semiseg.labeling import brush
 from semiseg.labeling.annotations import AnnotatedImage, Export, Regions
 from semiseg.labeling.mask_files import Colour
 from semiseg.labeling.pack_items import BLACK, PackItem, hex_colour, palette_colour, tool_labels
-from semiseg.labeling.shapes import Bitmap, Patch, Polygon, Shape
+from semiseg.labeling.shapes import Bitmap, Dot, Patch, Polygon, Shape
 
 FORMAT = "Label Studio JSON"
 GREY = (128, 128, 128)
@@ -54,10 +54,13 @@ def read_tasks(path: Path) -> Export:
         results = max(reversed(annotations), key=_precedence)["result"]
         regions = _regions(results)
         marks = [kind for result in results if (kind := _kind_without_area(result))]
-        undrawn.update(marks)
+        dots = [dot for result in results if (dot := _dot(result))]
+        undrawn.update(
+            kind for result in results if not _dot(result) and (kind := _kind_without_area(result))
+        )
         # A choice or a key point alone does not say that all of the image is background.
         is_finished = regions is not None or not marks
-        images.append(AnnotatedImage(name, source=path, drawing=regions, submitted=is_finished))
+        images.append(AnnotatedImage(name, source=path, drawing=regions, submitted=is_finished, dots=dots))
     skipped = [name for name in cancelled if name not in finished]
     return Export(FORMAT, classes=[], images=images, skipped=skipped, undrawn=undrawn)
 
@@ -102,6 +105,13 @@ def _regions(results: list[JsonObject]) -> Regions | None:
         shapes.append((label, shape))
         size = int(result["original_width"]), int(result["original_height"])
     return Regions(*size, shapes) if size else None
+
+
+def _dot(result: JsonObject) -> tuple[str, Shape] | None:
+    value = result.get("value", {})
+    if not value.get("keypointlabels"):
+        return None
+    return str(value["keypointlabels"][0]), Dot(value["x"], value["y"], unit=0.01)
 
 
 def _kind_without_area(result: JsonObject) -> str | None:

@@ -11,7 +11,7 @@ from semiseg.datasets.classes import read_class_table
 from semiseg.datasets.names import find_background, is_background, is_ignore, split_named_in
 from semiseg.errors import UserError
 from semiseg.labeling import labelme
-from semiseg.labeling.annotations import UNPAINTED, AnnotatedImage, Export, Regions, reading
+from semiseg.labeling.annotations import POINTS, UNPAINTED, AnnotatedImage, Export, Regions, reading
 from semiseg.labeling.discovery import AnnotationFile, find_annotation_files
 from semiseg.labeling.locating import locate_images, prefer_originals
 
@@ -32,7 +32,7 @@ def read_export(
             the images that nobody has opened in just the same way, so by default they are left out.
     """
     files = find_annotation_files(path)
-    export = read_annotation_files(files, unpainted)
+    export = read_annotation_files(files, unpainted, with_dots=unpainted == "ignore")
     if export is None:
         return None
     if not keep_blank:
@@ -54,7 +54,9 @@ def read_export(
     return export
 
 
-def read_annotation_files(files: Sequence[AnnotationFile], unpainted: Unpainted) -> Export | None:
+def read_annotation_files(
+    files: Sequence[AnnotationFile], unpainted: Unpainted, with_dots: bool
+) -> Export | None:
     """Read all the files as one export, without looking for its images."""
     parts = []
     for file in files:
@@ -79,6 +81,10 @@ def read_annotation_files(files: Sequence[AnnotationFile], unpainted: Unpainted)
         undrawn=sum((part.undrawn for part in parts), Counter()),
         files=[file for part in parts for file in part.files],
     )
+    if with_dots:
+        export.draw_dots()
+    elif dots := sum(len(image.dots) for image in export.images):
+        export.undrawn[POINTS] = dots
     if not parts[0].classes:  # Labelme and Label Studio declare none, but a labels.txt can give their order.
         folders = {folder for file in files for folder in (file.export_folder, file.path.parent)}
         listings = sorted(folder / "labels.txt" for folder in folders if (folder / "labels.txt").is_file())

@@ -44,7 +44,9 @@ class _Target:
     packed: PackedImage | None
 
 
-def read_returned(path: Path, classes: Sequence[str], settings: MaskSettings, problems: Problems) -> Export:
+def read_returned(
+    path: Path, classes: Sequence[str], settings: MaskSettings, problems: Problems, with_dots: bool
+) -> Export:
     """Read a tool's export, or else a folder of masks. Unpainted pixels are given no class."""
     if not path.exists():
         raise UserError(f"{path} does not exist. Give the file, zip or folder that your tool exported.")
@@ -56,7 +58,7 @@ def read_returned(path: Path, classes: Sequence[str], settings: MaskSettings, pr
     files = find_annotation_files(path)
     if (path / MANIFEST_NAME).exists():  # The archives in a pack are the ones that went out.
         files = [file for file in files if file.export_folder == path]
-    if export := read_annotation_files(files, unpainted="ignore"):
+    if export := read_annotation_files(files, unpainted="ignore", with_dots=with_dots):
         if settings.classes or settings.mask_values or settings.ignore_values:
             raise UserError(
                 f"{path} is a {export.format} export, which declares its own classes. "

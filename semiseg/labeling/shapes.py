@@ -11,6 +11,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco_mask
 
+from semiseg.datasets.points import disc_radius
+
 MAX_COORDINATE = 1e6
 POLYLINE_WIDTH = 3
 """Pixels. The tools give a line no width, and people draw cracks and wires with it."""
@@ -105,6 +107,21 @@ class Polyline:
         points = checked_points(self.coordinates).ravel().tolist()
         ImageDraw.Draw(canvas).line(points, fill=1, width=POLYLINE_WIDTH, joint="curve")
         return Patch.of(canvas)
+
+
+@dataclass(frozen=True)
+class Dot:
+    """A `Shape` around a point. With a `unit`, its place is counted in such shares of the image's sides."""
+
+    x: float
+    y: float
+    unit: float | None = None
+
+    def rasterise(self, width: int, height: int) -> Patch:
+        """Fill a small disc."""
+        x, y = (self.x * self.unit * width, self.y * self.unit * height) if self.unit else (self.x, self.y)
+        radius = disc_radius(height, width) + 0.5
+        return Polygon.ellipse(x, y, radius, radius).rasterise(width, height)
 
 
 @dataclass(frozen=True)

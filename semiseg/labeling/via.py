@@ -1,13 +1,12 @@
 """The VGG Image Annotator (VIA): the JSON exports of versions 1 and 2, and its project files."""
 
 import math
-from collections import Counter
 from pathlib import Path
 
 from semiseg.errors import first_few
 from semiseg.io.files import JsonObject, read_json
 from semiseg.labeling.annotations import AnnotatedImage, Export, Regions
-from semiseg.labeling.shapes import Polygon, Polyline, Shape
+from semiseg.labeling.shapes import Dot, Polygon, Polyline, Shape
 
 CLASS_ATTRIBUTES = ("class", "label", "category", "name", "type")
 """Of several attributes, the first of these that is in use holds the class."""
@@ -23,16 +22,20 @@ def read_regions(path: Path) -> Export:
         regions = entry["regions"]
         regions_of[entry["filename"]] = list(regions.values()) if isinstance(regions, dict) else regions
     attribute = _class_attribute([region for regions in regions_of.values() for region in regions])
-    images, undrawn = [], Counter[str]()
+    images = []
     for name, regions in regions_of.items():
         shapes = []
+        dots: list[tuple[str, Shape]] = []
         for region in regions:
             if shape := _shape(region["shape_attributes"]):
                 shapes.append((_label(region, attribute, image=name), shape))
             else:
-                undrawn[region["shape_attributes"]["name"]] += 1
-        images.append(AnnotatedImage(name, source=path, drawing=Regions(0, 0, shapes, has_order=False)))
-    return Export("VIA JSON", classes=[], images=images, undrawn=undrawn)
+                place = region["shape_attributes"]
+                dots.append((_label(region, attribute, image=name), Dot(place["cx"], place["cy"])))
+        images.append(
+            AnnotatedImage(name, source=path, drawing=Regions(0, 0, shapes, has_order=False), dots=dots)
+        )
+    return Export("VIA JSON", classes=[], images=images)
 
 
 def _class_attribute(regions: list[JsonObject]) -> str | None:

@@ -4,6 +4,7 @@ import csv
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import filelock
@@ -53,6 +54,8 @@ class RunFolder:
         self.query_draft = self.path / ".query.draft.json"
         self.data_config = self.path / "query_data.yaml"
         self.pool = self.path / "pool.json"
+        self.points = self.path / "points.csv"
+        self.clicks = self.path / "clicks.json"
         self.pack = self.path / "to_label"
         self.labels = self.path / "labels"
 
@@ -91,6 +94,12 @@ class RunFolder:
     def has_begun(self) -> bool:
         """Tell whether the fit has left something that running it again would continue."""
         return self.last.exists() or self.is_finished()
+
+    def next_fit(self) -> Path:
+        """Return the first of `RUN_2`, `RUN_3` and so on that is free, for a fit on this run's labels."""
+        path = self.path if self.path.name else self.path.resolve()
+        numbered = (path.with_name(f"{path.name}_{number}") for number in count(2))
+        return next(each for each in numbered if not each.exists())
 
     def read_query(self) -> dict[str, float]:
         """Read the chosen images with their scores, in priority order."""

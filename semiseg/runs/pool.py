@@ -12,7 +12,7 @@ from typing import Literal, Self
 import numpy as np
 
 from semiseg.errors import UserError
-from semiseg.io.files import atomic_path, file_digest, read_json, write_json
+from semiseg.io.files import atomic_path, file_digest, read_json, write_bytes, write_json
 from semiseg.io.pictures import write_mask
 from semiseg.runs.folder import RunFolder
 
@@ -68,6 +68,10 @@ class Pool:
     """Entries whose image is gone. They return to `entries` if it turns up again."""
     split_by_hash_alone: bool = False
     """True for a record of release 0.1.0, whose labels keep the split that they had."""
+    held_out: list[str] = field(default_factory=list)
+    """The images whose points were drawn at random, and are only scored on."""
+    is_simulated: bool = False
+    """Whether the points were answered from masks on disk, which then stay hidden."""
 
     @classmethod
     def load(cls, run: RunFolder) -> Self:
@@ -88,6 +92,8 @@ class Pool:
                 entries={path: Entry(**entry) for path, entry in record["entries"].items()},
                 lost=[Entry(**entry) for entry in record["lost"]],
                 split_by_hash_alone=record.get("split_by_hash_alone", True),
+                held_out=record.get("held_out", []),
+                is_simulated=record.get("is_simulated", False),
             )
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UserError(f"{run.pool} is damaged ({error!r}). Restore it from a backup.") from error
@@ -96,7 +102,9 @@ class Pool:
     def load_existing(cls, run: RunFolder) -> Self:
         """Read the record that `--labels_from` names."""
         if not run.pool.is_file():
-            raise UserError(f"--labels_from {run} holds no pool.json. Give the --run_dir of `import`.")
+            raise UserError(
+                f"--labels_from {run} holds no pool.json. Give the --run_dir of `label` or `import`."
+            )
         return cls.load(run)
 
     def save(self) -> None:
@@ -106,11 +114,13 @@ class Pool:
         write_json(self.run.pool, {"version": FORMAT_VERSION, **record})
 
     def copy_to(self, run: RunFolder) -> None:
-        """Start another run from this record and its imported masks."""
+        """Start another run from this record with its imported masks and its points."""
         for entry in (*self.entries.values(), *self.lost):
             if entry.mask:
                 with atomic_path(run.path / entry.mask) as temporary:
                     shutil.copyfile(self.run.path / entry.mask, temporary)
+        if self.run.points.exists():
+            write_bytes(run.points, self.run.points.read_bytes())
         replace(self, run=run).save()
 
     def ask(

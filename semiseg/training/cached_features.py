@@ -4,7 +4,7 @@ A frozen encoder sees each image, or each fixed view of it, only once. The weak 
 and a flip of its feature maps, and a strong view adds channel dropout.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -20,6 +20,7 @@ from semiseg.losses.labeled import RAREST_SHARE, class_shares
 from semiseg.networks import Network
 from semiseg.networks.encoding import EncodedImages
 from semiseg.pseudo_labels import resize_nearest
+from semiseg.training.label_spreading import LabelSpreading
 
 OPEN_GB = 8
 """This much of the features stays open, since loading an image's costs more than training on its crop.
@@ -39,6 +40,7 @@ class CachedFeatures:
             an encoder pass.
         labeled_views: Add rescaled and recoloured views of the labelled images, to about this many in all.
         rare_crops: The share of the labelled crops that are placed on a class drawn for its rarity.
+        spread_labels: Fill the unlabelled pixels of images with points or scribbles by a linear probe.
     """
 
     channel_dropout: float = 0.3
@@ -46,6 +48,7 @@ class CachedFeatures:
     steps_per_image: int = 10
     labeled_views: int = 0
     rare_crops: float = 0.0
+    spread_labels: bool = True
 
     def __post_init__(self) -> None:
         require_within(0, 0.95, channel_dropout=self.channel_dropout, labeled_dropout=self.labeled_dropout)
@@ -98,9 +101,14 @@ class FeatureCrops:
         coarsest = max(network.size_multiple for network in networks)
         self.cell = _nearest_multiple(coarsest, of=networks[-1].size_multiple)
         self.cell_sizes = [_nearest_multiple(self.cell, of=network.size_multiple) for network in networks]
-        self.rarity = torch.full((IGNORE + 1,), 1e-9)
-        self.rarity[: len(class_pixels)] = 1 / class_shares(class_pixels).clamp(min=RAREST_SHARE)
+        self.rarity = _rarity(class_pixels)
+        self._spreading: LabelSpreading | None = None
         self._encoded: MemoryCache[EncodedImages] = MemoryCache(gigabytes=OPEN_GB)
+
+    def spread_labels(self, labeled: Iterable[WholeImage], classes: int) -> None:
+        """Learn from all the labelled images how to fill those that are partly labelled."""
+        self._spreading = LabelSpreading(self.networks[-1], labeled, classes)
+        self.rarity = _rarity(self._spreading.class_pixels)
 
     @torch.no_grad()
     def __call__(self, batch: WholeBatch) -> Batch | LabeledBatch:
@@ -112,7 +120,8 @@ class FeatureCrops:
         crops: list[EncodedImages] = []
         masks, count = [], len(batch.labeled)
         for whole, image, grid in zip(wholes, encoded, grids, strict=True):
-            mask = None if whole.mask is None else resize_nearest(whole.mask, image.pixels.shape[-2:])
+            mask = self._spreading.fill(whole) if self._spreading and whole.is_partial else whole.mask
+            mask = None if mask is None else resize_nearest(mask, image.pixels.shape[-2:])
             corner = self._draw_corner(grid, extent, mask if len(crops) < count else None)
             flip = batch.flip and bool(torch.rand(()) < 0.5)
             window = _Window(corner.tolist(), extent.tolist(), grid.tolist(), flip)
@@ -165,6 +174,12 @@ class FeatureCrops:
         size = sum(maps.nbytes for each in encodings.values() for maps in (*each.maps, each.image))
         self._encoded.put(whole.key, encoded, size=size + pixels.nbytes)
         return encoded
+
+
+def _rarity(class_pixels: Sequence[int]) -> Tensor:
+    rarity = torch.full((IGNORE + 1,), 1e-9)
+    rarity[: len(class_pixels)] = 1 / class_shares(class_pixels).clamp(min=RAREST_SHARE)
+    return rarity
 
 
 def _nearest_multiple(length: int, of: int) -> int:

@@ -1,5 +1,6 @@
 """Intersection over union, from one confusion matrix over a whole set."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics.classification import MulticlassConfusionMatrix
@@ -10,6 +11,7 @@ from semiseg.runtime.distributed import sum_over_ranks
 Scores = dict[str, float | None]
 """Figures such as `val/miou`. A class that is neither present nor predicted has the IoU None."""
 PIXELS_AT_ONCE = 2**22
+RESAMPLES = 200
 
 
 class ConfusionMatrix:
@@ -49,3 +51,19 @@ def mean_iou(confusion: Tensor) -> float:
     """Average the IoU of the classes that have one."""
     ious = [iou for iou in class_ious(confusion) if iou is not None]
     return sum(ious) / max(1, len(ious))
+
+
+def miou_interval(confusion: Tensor) -> tuple[float, float]:
+    """Return a 90% interval of the mIoU, for a matrix that counts independent points (a Bayesian bootstrap).
+
+    Each class that was seen gets half a mistake besides, or a few right answers would look like certainty.
+    """
+    counts = confusion.numpy()
+    is_seen = counts.sum(0) + counts.sum(1) > 0
+    prior = 0.5 * (1 - np.eye(len(counts))) / max(1, len(counts) - 1) * is_seen[:, None]
+    resamples = np.random.default_rng(0).gamma(counts + prior, size=(RESAMPLES, *counts.shape))
+    intersections = resamples.diagonal(axis1=1, axis2=2)
+    unions = resamples.sum(1) + resamples.sum(2) - intersections
+    mious = (intersections[:, is_seen] / unions[:, is_seen]).mean(1)
+    low, high = np.percentile(mious, (5, 95)).tolist()
+    return min(low, mean_iou(confusion)), max(high, mean_iou(confusion))

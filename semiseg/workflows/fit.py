@@ -49,7 +49,7 @@ def fit(
         model: The method's settings, such as lr, threshold or transformer.encoder.
         trainer: Lightning's settings, such as max_steps, devices or max_time.
         control: Then train again on the labels alone, and show what each class gained.
-        labels_from: Also use the labels that were imported into that run.
+        labels_from: Also use the labels that were clicked or imported in that run.
         wandb: project turns on Weights & Biases. Also entity, name and group.
         seed_everything: The seed.
         checkpoint_minutes: The longest time between two saves.
@@ -96,11 +96,15 @@ def _take_labels(source: Pool, folder: RunFolder) -> None:
             for path, entry in source.entries.items()
             if entry.mask and not (folder.path / entry.mask).exists()
         ]
+        points, copied = (
+            path.read_bytes() if path.exists() else None for path in (source.run.points, folder.points)
+        )
+        new += [source.run.points.name] if points and points != copied else []
         if not new:
             return
         if folder.has_begun() or folder.query.exists():
             raise UserError(
-                f"{source.run} has new labels since {folder} began, for {first_few(new)}. Give a new "
+                f"{source.run} has new labels since {folder} began: {first_few(new)}. Give a new "
                 "--run_dir to train on them, or leave out --labels_from to go on with the earlier ones."
             )
     source.copy_to(folder)

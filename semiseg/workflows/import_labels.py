@@ -64,7 +64,9 @@ def import_labels(
         pool, problems = Pool.load(run), Problems()
         manifests = Manifest.find_all(run.path, source)
         known = pool.classes or next((manifest.classes for manifest in manifests if manifest.classes), [])
-        returned = read_returned(source, known, MaskSettings(**data), problems)
+        returned = read_returned(
+            source, known, MaskSettings(**data), problems, with_dots=unpainted == "ignore"
+        )
         images = find_images(image_folder)
         pool.follow_renames(image_folder, images)
         answers = sort_answers(

@@ -86,7 +86,7 @@ class TrainingRun:
     def uses_pool(self) -> bool:
         """Whether unlabelled images take part in training."""
         views = self.method.needed_views(self.trainer_arguments["max_steps"])
-        return bool(self.data.catalog.unlabeled) and views.strong > 0
+        return self.data.pool_size > 0 and views.strong > 0
 
     def set_acquisition(self, acquisition: Acquisition | None) -> None:
         """End in this query, or in none, whatever the settings say."""
@@ -185,10 +185,10 @@ class TrainingRun:
         self.data.check_trainable(
             views, parts=distributed.world_size() * arguments["accumulate_grad_batches"]
         )
-        if views.strong and not self.data.catalog.unlabeled:
+        if views.strong and not self.data.pool_size:
             log.info("There is no unlabelled image, so training uses the labels alone.")
         pool_size, used = (
-            len(self.data.catalog.unlabeled),
+            self.data.pool_size,
             self.data.pool_images_used(views, arguments["max_steps"]),
         )
         if views.strong and used < pool_size:

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from semiseg.batch import Views
 from semiseg.datamodules.augment import weak_view
 from semiseg.datamodules.batches import share_of_batch
-from semiseg.datamodules.module import SegmentationData, working_scale
+from semiseg.datamodules.module import SegmentationData
+from semiseg.datasets.resolution import working_scale
 from semiseg.training.strong_views import Photometric, cutmix_box
 
 
@@ -84,8 +85,15 @@ def test_an_unreadable_pool_image_is_named_and_skipped(tmp_path, scenes, caplog)
 
 
 def test_working_scale():
-    assert working_scale([(3000, 4000)], None) == working_scale([(360, 480)], 416) == 1
-    assert working_scale([(3000, 4000)], 416) == 1 / 8 and working_scale([(50, 50)], 416) == 2
+    assert (
+        working_scale([(3000, 4000)], None, widths={}, min_width=3)[0]
+        == working_scale([(360, 480)], 416, widths={}, min_width=3)[0]
+        == 1
+    )
+    assert (
+        working_scale([(3000, 4000)], 416, widths={}, min_width=3)[0] == 1 / 8
+        and working_scale([(50, 50)], 416, widths={}, min_width=3)[0] == 2
+    )
 
 
 def test_large_whole_images_come_as_tiles_of_a_fixed_grid(scenes):

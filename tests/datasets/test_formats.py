@@ -116,7 +116,7 @@ def test_via(tmp_path, version):
     }
     write(tmp_path / "via.json", {"_via_img_metadata": entries} if version == "project" else entries)
     assert_array_equal(masks_of(tmp_path)[1]["a b.jpg"], FACADE)
-    assert "1 of the kind 'point'" in check(tmp_path).problems[0]
+    assert "1 points" in check(tmp_path).problems[0]
 
 
 @pytest.mark.parametrize("channels", [1, 2])
@@ -139,7 +139,10 @@ def test_nnunet(tmp_path, channels):
 def test_cvat_polylines_are_drawn_and_points_are_named(tmp_path):
     write_cvat(tmp_path, '<polyline label="crack" points="8,20;56,20"/><points label="pit" points="3,3"/>')
     assert_array_equal(masks_of(tmp_path)[1]["a.jpg"], box(8, 19, 57, 22))
-    assert "1 of the kind 'points'" in check(tmp_path).problems[0]
+    assert "1 points" in check(tmp_path).problems[0]
+    classes, masks = masks_of(tmp_path, unpainted="ignore")
+    assert [classes[masks["a.jpg"][y, x]] for x, y in ((3, 3), (30, 20))] == ["pit", "crack"]
+    assert (masks["a.jpg"] == 255).mean() > 0.9
 
 
 @pytest.mark.parametrize("kind", ["choices", "keypointlabels"])
@@ -148,7 +151,9 @@ def test_a_label_studio_task_without_an_area_is_not_background(tmp_path, kind):
     result = [{"from_name": "tool", "type": kind, "value": {kind: ["cracked"], "x": 5, "y": 5}}]
     write(tmp_path / "export.json", [{"data": {"image": "a.jpg"}, "annotations": [{"result": result}]}])
     found = check(tmp_path)
-    assert (found.labeled, found.unlabeled) == (0, 1) and kind in found.problems[0]
+    assert (found.labeled, found.unlabeled) == (0, 1) and "without an area" in found.problems[0]
+    if kind == "keypointlabels":
+        assert masks_of(tmp_path, unpainted="ignore")[1]["a.jpg"][2, 3] == 0
 
 
 def test_the_magic_wand_in_json_min(tmp_path):

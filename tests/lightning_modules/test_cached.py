@@ -54,7 +54,7 @@ def cropped(mask, rare=0.0, flip=True):
     crops = FeatureCrops(CachedFeatures(rare_crops=rare), [network], mask.flatten().bincount().tolist())
     nothing = torch.empty(0)
     batch = WholeBatch([labeled] * 40, [], nothing, nothing, global_size=0, crop_size=32, flip=flip)
-    images, masks = crops(batch).labeled
+    images, masks, _ = crops(batch).labeled
     assert torch.equal(network.encode(images).image[:, 0] > 0, masks == 1)
     return masks
 

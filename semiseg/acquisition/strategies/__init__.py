@@ -5,6 +5,7 @@ from semiseg.acquisition.strategies.baselines import CoreSet, Entropy, KMeans, M
 from semiseg.acquisition.strategies.cdal_cs import CDALCoreSet
 from semiseg.acquisition.strategies.cdal_rl import CDALReinforce
 from semiseg.acquisition.strategies.coverage import Coverage
+from semiseg.acquisition.strategies.diverse_margin import DiverseMargin
 from semiseg.acquisition.strategies.revival import Revival
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "CDALReinforce",
     "CoreSet",
     "Coverage",
+    "DiverseMargin",
     "Entropy",
     "KMeans",
     "Margin",
