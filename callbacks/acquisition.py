@@ -24,7 +24,7 @@ class Acquisition(pl.Callback):
     Args:
         budget: How many images.
         strategy: auto, coverage, cdal_cs, cdal_rl, activeft, revival, coreset, kmeans, entropy, margin,
-            random, or a class.
+            diverse_margin, random, or a class.
         options: The strategy's own settings.
         format: Pack the images, with pre-annotations, for this tool.
     """

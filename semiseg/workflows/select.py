@@ -45,7 +45,7 @@ def select(
         run_dir: Where the query and the pool's record are kept.
         budget: How many images.
         strategy: auto, coverage, cdal_cs, cdal_rl, activeft, revival, coreset, kmeans, entropy, margin,
-            random, or a class path.
+            diverse_margin, random, or a class path.
         options: The strategy's own settings, such as '{steps: 100}'.
         ckpt_path: A trained model, to choose by and to pre-annotate with.
         format: Pack the images in RUN/to_label, for cvat, label_studio or folder.
