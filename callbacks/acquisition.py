@@ -56,7 +56,12 @@ class Acquisition(pl.Callback):
         # A query from before this model was trained, such as the first labels', is not this fit's.
         is_made = run.query.exists() and run.query.stat().st_mtime_ns >= run.best.stat().st_mtime_ns
         if not distributed.broadcast(is_made):
-            model = Model(run.best, device=trainer.strategy.root_device, allow=pl_module.network_classes())
+            model = Model(
+                run.best,
+                device=trainer.strategy.root_device,
+                allow=pl_module.network_classes(),
+                resolution="keep",
+            )
             self.query.make(data.catalog, pool, run, by=model, seed=data.seed)
         if trainer.is_global_zero:
             _log_query(trainer, self.query.result(pool, run), run)

@@ -13,6 +13,7 @@ from torch import Tensor
 from semiseg.batch import Example
 from semiseg.callbacks.wandb_run import log_overlays, log_table
 from semiseg.io.files import write_json
+from semiseg.io.legend import with_legend
 from semiseg.io.pictures import overlay, resize_mask, to_rgb, write_picture
 from semiseg.lightning_modules import Method
 from semiseg.runs.folder import RunFolder
@@ -63,7 +64,16 @@ class Dashboard(pl.Callback):
 
         def publish(path: Path, shown: list[_Panel]) -> None:
             rows = [[image, *(overlay(image, mask) for mask in masks.values())] for image, masks in shown]
-            write_picture(path, np.vstack([np.hstack(row) for row in rows]))
+            present = {
+                index
+                for panel in shown
+                for mask in panel.masks.values()
+                for index in np.unique(mask).tolist()
+            }
+            caption = ", ".join(["image", *shown[0].masks])
+            write_picture(
+                path, with_legend(np.vstack([np.hstack(row) for row in rows]), classes, present, caption)
+            )
             log_overlays(trainer.loggers, f"pictures/{path.stem}", shown, classes=classes, step=step)
 
         publish(self.run.validation_picture, panels[pl_module.best])

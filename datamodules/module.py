@@ -3,9 +3,10 @@
 import logging
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Protocol, cast
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch.utils.data import DataLoader, Dataset
@@ -23,6 +24,7 @@ from semiseg.datasets.samples import Sample
 from semiseg.datasets.source import DataSource, ScaledSource
 from semiseg.datasets.split_record import SplitRecord
 from semiseg.errors import UserError, require_within
+from semiseg.inference.resolution import describe_sizes
 from semiseg.inference.spec import DataSpec
 from semiseg.io.files import JsonObject
 from semiseg.io.parsing import to_plain
@@ -30,6 +32,8 @@ from semiseg.runs.pool import Pool
 from semiseg.runtime.process import usable_cores
 
 MOST_WORKERS = 8
+TRUE_PER_TAUGHT = 0.25
+"""A student sees a true label at least this often for each of its teacher's."""
 FEWEST_TO_CHOOSE = 5
 """Validation images, or megapixels of larger ones."""
 log = logging.getLogger(__name__)
@@ -74,6 +78,8 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
             )
         self.seed = torch.initial_seed()
         self.pool: Pool | None = None
+        self.taught: list[Sample] | None = None
+        """Images that another model has labelled, for a student."""
 
     def scan(
         self,
@@ -110,12 +116,15 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
         scale, reason = working_scale(
             self.findings.sizes, self.working_size, self.findings.widths, self.min_width
         )
+        sides, aspect = describe_sizes(self.findings.sizes)
         self.spec: DataSpec = spec or DataSpec(
             classes=self.catalog.classes,
             bands=self.findings.bands,
             value_range=self.findings.value_range,
             scale=scale,
             class_pixels=self.findings.training_pixels,
+            sides=sides,
+            aspect=aspect,
         )
         if spec is None and (scale != 1 or "min_width" in reason):
             log.info(f"The network sees images at {scale:.2f} times their size ({reason}).")
@@ -135,6 +144,16 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
         """Whether the validation labels are all single points."""
         return bool(self.catalog.val) and all(isinstance(each.label, PointLabel) for each in self.catalog.val)
 
+    def use_teachers_labels(self, samples: list[Sample]) -> None:
+        """Train on a model's labels too. They take the place of points and scribbles."""
+        self.taught = samples
+        if (
+            self.partly_labeled
+        ):  # Points are chosen for being unusual, so they cannot say how common a class is.
+            masks = (sample.read_mask() for sample in samples[:: 1 + len(samples) // 64])
+            pixels = sum(np.bincount(mask.ravel(), minlength=256) for mask in masks)
+            self.spec.class_pixels = np.asarray(pixels)[: len(self.spec.classes)].tolist()
+
     def can_choose_checkpoint(self) -> bool:
         """Tell whether the validation set is large enough that its best score is more than luck."""
         pixels = self.findings.val_pixels
@@ -143,6 +162,8 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
 
     def pool_images_used(self, views: Views, max_steps: int) -> int:
         """Count the unlabelled images that a run of this length sees."""
+        if self.taught:
+            return min(len(self.taught), len(self.catalog.unlabeled), max_steps * self.batch_size)
         draws = (
             max(0, max_steps - views.start) * (self.unlabeled_batch_size or self.batch_size)
             if views.strong
@@ -194,8 +215,13 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
         self, views: Views, *, rank: int = 0, ranks: int = 1, accumulation: int = 1
     ) -> TrainingBatches:
         """Return one rank's batches for a method that needs these views."""
+        catalog = self.catalog
+        if self.taught:
+            true = [sample for sample in catalog.labeled if sample.path not in self.partly_labeled]
+            repeats = max(1, round(TRUE_PER_TAUGHT * len(self.taught) / max(1, len(true))))
+            catalog = replace(catalog, labeled=[*true * repeats, *self.taught])
         return TrainingBatches(
-            catalog=self.catalog,
+            catalog=catalog,
             spec=self.spec,
             views=views,
             batch_size=self.batch_size,

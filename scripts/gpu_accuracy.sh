@@ -1,6 +1,6 @@
 #!/bin/bash
 # `default` against UniMatch V2 on CamVid's 23-label splits: gpu_accuracy.sh CAMVID [options of fit ...]
-# Encoder, batch, crop and steps are the same, and so is the time. It resumes. Output goes to $OUT.
+# Encoder, batch, crop and steps are the same. It resumes. Output goes to $OUT.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 out=${OUT:-runs/gpu_accuracy}

@@ -23,6 +23,7 @@ MODULES = {
     "validate": "workflows.evaluate",
     "test": "workflows.evaluate",
     "predict": "workflows.predict",
+    "distill": "workflows.distill",
     "export": "workflows.export",
     "check": "workflows.check",
     "label": "workflows.label",
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from semiseg.inference.spec import DataSpec as DataSpec
     from semiseg.model import Model as Model
     from semiseg.workflows.check import check as check
+    from semiseg.workflows.distill import distill as distill
     from semiseg.workflows.evaluate import test as test
     from semiseg.workflows.evaluate import validate as validate
     from semiseg.workflows.export import export as export

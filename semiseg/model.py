@@ -14,6 +14,7 @@ from torch import Tensor
 from semiseg import IGNORE
 from semiseg.errors import UserError
 from semiseg.inference.checkpoint import Checkpoint
+from semiseg.inference.resolution import Resolution, spec_for
 from semiseg.inference.tiling import Inference, Segmentation, Segmenter
 from semiseg.io.images import pixels_of, read_with_missing
 from semiseg.runtime import hardware
@@ -30,6 +31,8 @@ class Model:
         device: By default a GPU, if there is one.
         inference: Replaces the rule that the run validated with.
         allow: Class paths of networks from outside semiseg that the checkpoint may name.
+        resolution: For images of another size than in training: `rescale` them to that, `keep` their
+            pixels' size as for a mosaic, or tell by their shape (`auto`).
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class Model:
         device: str | torch.device | None = None,
         inference: Inference | None = None,
         allow: Collection[str] = (),
+        resolution: Resolution = "auto",
     ) -> None:
         checkpoint = Checkpoint.read(ckpt_path)
         self.record = checkpoint.record
@@ -51,6 +55,7 @@ class Model:
             )
         self.device = torch.device(device or hardware.best_device())
         self.spec = self.record.spec
+        self.resolution = resolution
         self.classes = self.spec.classes
         self.inference = inference or self.record.inference
         self.networks = {
@@ -76,10 +81,12 @@ class Model:
             return np.stack([self(each) for each in image])
         if isinstance(image, Tensor):
             images = (image[None] if image.ndim == 2 else image)[None]
-            return self.segment(self.spec.prepare_batch(images), image.shape[-2:]).labels[0].numpy()
+            spec = spec_for(self.spec, image.shape[-2:], self.resolution, "The image")
+            return self.segment(spec.prepare_batch(images), image.shape[-2:]).labels[0].numpy()
         pixels, missing = _as_array(image)
         name = str(image) if isinstance(image, str | os.PathLike) else "The image"
-        labels = self.segment(self.spec.prepare(pixels, name)[None], pixels.shape[:2]).labels[0].numpy()
+        spec = spec_for(self.spec, pixels.shape[:2], self.resolution, name)
+        labels = self.segment(spec.prepare(pixels, name)[None], pixels.shape[:2]).labels[0].numpy()
         return labels if missing is None else np.where(missing, np.uint8(IGNORE), labels)
 
     def segment(self, images: Tensor, size: Sequence[int], confidence: bool = False) -> Segmentation:

@@ -21,6 +21,7 @@ USAGES = {
     "validate": "--ckpt_path FILE",
     "test": "--ckpt_path FILE",
     "predict": "--ckpt_path FILE --input DIR --output DIR",
+    "distill": "--ckpt_path FILE --run_dir RUN",
     "export": "--ckpt_path FILE --output model.onnx",
 }
 """The commands, with the least that each needs."""

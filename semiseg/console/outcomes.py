@@ -21,6 +21,7 @@ from semiseg.runs.settings import read_settings
 if TYPE_CHECKING:
     from semiseg.acquisition.query import QueryResult
     from semiseg.workflows.check import CheckResult
+    from semiseg.workflows.distill import DistillResult
     from semiseg.workflows.import_labels import ImportResult
     from semiseg.workflows.label import LabelResult
     from semiseg.workflows.predict import PredictResult
@@ -167,6 +168,18 @@ def after_predict(result: PredictResult, call: Call) -> Outcome:
     return _export(call)
 
 
+def after_distill(result: DistillResult, call: Call) -> Outcome:
+    """Print both models' accuracy, speed and size."""
+    if not result.student.finished:
+        return Outcome("resume", list(call.words))
+    tables.print_comparison(result.comparison)
+    checkpoint = result.student.checkpoint
+    return Outcome(
+        "export the student",
+        ["export", "--ckpt_path", checkpoint, "--output", _unused(checkpoint.with_suffix(".onnx"))],
+    )
+
+
 def after_export(path: Path, call: Call) -> Outcome:
     """Next comes loading the file as a program would."""
     program = (
@@ -192,6 +205,7 @@ OUTCOMES: dict[str, Callable[..., Outcome]] = {
     "validate": after_scoring,
     "test": after_scoring,
     "predict": after_predict,
+    "distill": after_distill,
     "export": after_export,
 }
 

@@ -46,6 +46,15 @@ def print_gains(run: JsonObject, control: JsonObject) -> None:
     _print_table([f"{split} IoU", "labels alone", "with unlabelled", "gain"], rows)
 
 
+def print_comparison(models: Mapping[str, JsonObject]) -> None:
+    """Print a teacher's and its student's mIoU, time for an image, and size."""
+    rows = [
+        [name, _score(each["miou"]), f"{1000 * each['seconds']:.0f}", f"{each['megabytes']:.1f}"]
+        for name, each in models.items()
+    ]
+    _print_table(["Model", f"{models['student']['split'] or 'no'} mIoU", "ms an image", "MB"], rows)
+
+
 def print_rounds(rounds: Mapping[str, JsonObject]) -> None:
     """Print each round's number of labels and mIoU."""
     rows = [

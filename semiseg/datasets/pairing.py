@@ -76,8 +76,8 @@ def _list_files(folder: Path) -> Layout:
     for prefix, names in sorted(walk(folder, layout.passed_over)):
         for name in names:
             lower = name.lower()
-            if is_image(lower):
-                (layout.predictions if lower.endswith(BY_PRODUCTS) else layout.pictures).add(prefix + name)
+            if (is_by_product := lower.endswith(BY_PRODUCTS)) or is_image(lower):
+                (layout.predictions if is_by_product else layout.pictures).add(prefix + name)
                 continue
             layout.other_files.append(prefix + name)
             if lower in CLASS_FILES and prefix.count("/") <= 2:

@@ -16,14 +16,13 @@ from semiseg import IGNORE
 from semiseg.datasets.lists import find_listed
 from semiseg.datasets.names import is_ignore
 from semiseg.errors import UserError
-from semiseg.io.files import read_lines, short_hash, write_durably
+from semiseg.io.files import as_text_cell, from_text_cell, read_lines, short_hash, write_durably
 from semiseg.io.images import read_header
 
 FILE_NAME = "points.csv"
 COLUMNS = ("path", "x", "y", "class")
 RADIUS_SHARE = 0.003
 """Of the image's diagonal. In training a point is a disc, so that resizing keeps it."""
-_FORMULA = re.compile(r"'*[=+\-@]")
 
 
 class Point(NamedTuple):
@@ -55,7 +54,7 @@ def read_points(file: Path) -> list[Point]:
             path, x, y, name = (cells[titles.index(column)] for column in COLUMNS)
             if not path or not name:
                 raise ValueError
-            point = Point(_unescaped(path), _pixel(x), _pixel(y), _unescaped(name))
+            point = Point(from_text_cell(path), _pixel(x), _pixel(y), from_text_cell(name))
         except (IndexError, ValueError, OverflowError):
             raise UserError(
                 f"{file}, line {number}: {line!r} is not a path, two pixel positions and a class. "
@@ -68,7 +67,7 @@ def read_points(file: Path) -> list[Point]:
 def write_points(file: Path, points: Iterable[Point]) -> None:
     """Replace the file, and return once it is on the disk."""
     text = io.StringIO()
-    rows = [(_escaped(point.path), point.x, point.y, _escaped(point.name)) for point in points]
+    rows = [(as_text_cell(point.path), point.x, point.y, as_text_cell(point.name)) for point in points]
     csv.writer(text, lineterminator="\n").writerows([COLUMNS, *rows])
     write_durably(file, text.getvalue())
 
@@ -155,12 +154,3 @@ def _pixel(cell: str) -> int:
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):  # A thousand and some, or one and a bit?
         raise ValueError
     return math.floor(float(cell.replace(",", ".")))
-
-
-def _escaped(text: str) -> str:
-    """Keep a spreadsheet from running a name such as =1+1."""
-    return f"'{text}" if _FORMULA.match(text) else text
-
-
-def _unescaped(text: str) -> str:
-    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

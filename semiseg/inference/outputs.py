@@ -7,7 +7,7 @@ from pathlib import Path
 
 from semiseg.errors import UserError
 from semiseg.io.folders import find_files
-from semiseg.io.images import is_image
+from semiseg.io.images import is_image, is_mosaic
 from semiseg.io.predicted import BY_PRODUCTS, LIST_NAME, Predictions
 from semiseg.io.stacks import count_pages, split_pages
 
@@ -18,6 +18,8 @@ class Plan:
 
     masks: dict[Path, Path] = field(default_factory=dict)
     """The mask file of each image that gets one."""
+    names: dict[Path, Path] = field(default_factory=dict)
+    """Each image's path from its input folder."""
     kept: list[Path] = field(default_factory=list)
     """Mask files that are a person's work."""
     not_images: list[Path] = field(default_factory=list)
@@ -37,7 +39,7 @@ def plan_outputs(inputs: Sequence[Path], folder: Path, bands: int, pages: str | 
             f"--output {folder} is the input, where masks would lie among images. Give another folder."
         )
     plan, predictions = Plan(), Predictions(folder)
-    names: dict[Path, Path] = {}
+    names = plan.names
     for file, name in _name_files(inputs).items():
         if not is_image(file.name) and file not in inputs:
             plan.not_images.append(file)
@@ -88,7 +90,8 @@ def _mask_files(names: dict[Path, Path], folder: Path) -> dict[Path, Path]:
     for image, name in names.items():
         # a.jpg and a.png would share a.png, so they keep their own suffixes too.
         is_unique = stems[name.with_suffix("")] == 1
-        masks[image] = folder / (name.with_suffix(".png") if is_unique else f"{name}.png")
+        suffix = ".tif" if is_mosaic(image) else ".png"
+        masks[image] = folder / (name.with_suffix(suffix) if is_unique else f"{name}{suffix}")
     [(commonest, count)] = Counter(masks.values()).most_common(1)
     if count > 1:
         raise UserError(

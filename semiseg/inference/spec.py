@@ -23,6 +23,8 @@ class DataSpec:
         value_range: Per-band values that map to 0 and to 255, for images that are not 8-bit.
         scale: Factor by which every image is resized before the network sees it.
         class_pixels: Labelled training pixels per class.
+        sides: The smallest, usual and largest square root of the training images' areas.
+        aspect: Their longer side over their shorter one, if they all have the same.
     """
 
     classes: list[str]
@@ -30,6 +32,8 @@ class DataSpec:
     value_range: list[list[float]] | None = None
     scale: float = 1.0
     class_pixels: list[int] = field(default_factory=list)
+    sides: list[float] = field(default_factory=list)
+    aspect: float | None = None
 
     def prepare(self, image: np.ndarray, name: str = "The image") -> Tensor:
         """Turn an image [H, W, bands], or [H, W] if grey, into the network's input, uint8 [bands, h, w]."""

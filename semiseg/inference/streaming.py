@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from semiseg.errors import UserError
+from semiseg.inference.resolution import Resolution, spec_for
 from semiseg.inference.spec import DataSpec
 from semiseg.io.images import read_with_missing
 from semiseg.runtime.process import usable_cores
@@ -39,9 +40,10 @@ class Loaded(NamedTuple):
         return height * width
 
 
-def load(path: Path, spec: DataSpec) -> Loaded:
+def load(path: Path, spec: DataSpec, resolution: Resolution = "keep") -> Loaded:
     """Read and prepare an image."""
     pixels, missing = read_with_missing(path)
+    spec = spec_for(spec, pixels.shape[:2], resolution, str(path))
     return Loaded(path, image=spec.prepare(pixels, name=str(path)), size=pixels.shape[:2], missing=missing)
 
 

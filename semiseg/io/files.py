@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from semiseg.errors import UserError
 
 JsonObject = dict[str, Any]
 """An object parsed from JSON or YAML, whose values have no type until they are read."""
+_FORMULA = re.compile(r"'*[=+\-@]")
 
 
 @contextmanager
@@ -71,6 +73,16 @@ def read_lines(path: Path) -> dict[int, str]:
     if "\0" in text:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     return {number: line.strip() for number, line in enumerate(text.splitlines(), 1) if line.strip()}
+
+
+def as_text_cell(text: str) -> str:
+    """Keep a spreadsheet from running a name such as =1+1."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def from_text_cell(cell: str) -> str:
+    """Undo `as_text_cell`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def file_digest(path: Path) -> str:

@@ -80,6 +80,19 @@ def pixel_limit() -> int:
     return int(os.environ.get("SEMISEG_MAX_PIXELS") or MAX_PIXELS)
 
 
+def is_mosaic(path: Path) -> bool:
+    """Tell whether a file is a TIFF with a place on the earth, or one too large to hold in memory."""
+    if not is_tiff(path):
+        return False
+    try:
+        with open_image(path) as file:
+            assert isinstance(file, tifffile.TiffFile)
+            page = file.pages.first
+            return page.is_geotiff or page.imagelength * page.imagewidth > pixel_limit()
+    except UserError:  # It is reported when it is read.
+        return False
+
+
 def read_header(path: Path) -> Header:
     """Read an image's size and orientation."""
     with open_image(path) as file:
@@ -93,7 +106,11 @@ def read_image(path: Path) -> np.ndarray:
 
 def read_with_missing(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     """Do as `read_image`, and also return the pixels [H, W] of declared no-data, which are read as 0."""
-    stored = read_stored(path)
+    return image_of(read_stored(path))
+
+
+def image_of(stored: Stored) -> tuple[np.ndarray, np.ndarray | None]:
+    """Take a file's content as an image, as `read_with_missing` does."""
     missing = stored.missing()
     pixels = _as_image(stored)
     if missing is not None:

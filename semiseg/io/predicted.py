@@ -8,14 +8,23 @@ import hashlib
 from pathlib import Path
 
 import numpy as np
+import tifffile
 
 from semiseg.errors import UserError
-from semiseg.io.images import read_stored
+from semiseg.io.images import is_tiff, open_image, read_stored
 from semiseg.io.pictures import write_mask
 
 LIST_NAME = ".semiseg-predictions"
 NOTE = "semiseg-prediction"
-BY_PRODUCTS = (".overlay.jpg", ".confidence.png")
+BY_PRODUCTS = (
+    ".overlay.jpg",
+    ".confidence.png",
+    ".confidence.tif",
+    ".predicted.geojson",
+    "predictions.coco.json",
+    "class_areas.csv",
+)
+GDAL_METADATA = 42112
 HEAD_BYTES = 2048
 """A PNG's notes follow its palette, which takes under half of this."""
 
@@ -24,9 +33,14 @@ def write_prediction(path: Path, labels: np.ndarray, listed_in: Path | None = No
     """Write a mask that says it is a prediction, and add it to the list of a folder above it."""
     digest = _digest(labels)
     if listed_in is not None:
-        with (listed_in / LIST_NAME).open("a", encoding="utf-8", errors="surrogateescape") as listing:
-            listing.write(f"{digest} {path.relative_to(listed_in).as_posix()}\n")
+        add_to_list(listed_in, path, digest)
     write_mask(path, labels, notes={NOTE: digest})
+
+
+def add_to_list(folder: Path, path: Path, digest: str) -> None:
+    """Note a prediction in the list of a folder above it."""
+    with (folder / LIST_NAME).open("a", encoding="utf-8", errors="surrogateescape") as listing:
+        listing.write(f"{digest} {path.relative_to(folder).as_posix()}\n")
 
 
 class Predictions:
@@ -47,7 +61,7 @@ class Predictions:
 
     def may_include(self, path: Path) -> bool:
         """Tell quickly whether a file ever was a prediction."""
-        return str(path) in self._digests or NOTE.encode() in _head(path)
+        return str(path) in self._digests or NOTE.encode() in _notes(path)
 
     def is_untouched(self, path: Path) -> bool:
         """Tell whether a file holds just what a model wrote."""
@@ -55,26 +69,40 @@ class Predictions:
 
     def has_digest(self, path: Path, digest: str) -> bool:
         """Tell whether a model wrote a file with this `pixel_digest`."""
-        return digest in self._digests.get(str(path), ()) or f"{NOTE}\0{digest}".encode() in _head(path)
+        return digest in self._digests.get(str(path), ()) or digest.encode() in _notes(path)
 
 
 def pixel_digest(path: Path) -> str:
     """Hash a mask's values as `write_prediction` does."""
     try:
-        return _digest(read_stored(path).values)
+        return raster_digest(path) if is_tiff(path) else _digest(read_stored(path).values)
     except UserError:
         return "unreadable"
+
+
+def raster_digest(path: Path) -> str:
+    """Hash a TIFF's tiles or strips one at a time, since a mosaic may not fit in memory."""
+    hasher = hashlib.sha256()
+    with open_image(path) as file:
+        assert isinstance(file, tifffile.TiffFile)
+        for values, _, _ in file.pages.first.segments(maxworkers=1, buffersize=2**22):
+            hasher.update(b"" if values is None else np.ascontiguousarray(values).data)
+    return hasher.hexdigest()[:24]
 
 
 def _digest(labels: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(labels).data).hexdigest()[:24]
 
 
-def _head(path: Path) -> bytes:
-    if path.suffix.lower() != ".png":
-        return b""
+def _notes(path: Path) -> bytes:
     try:
+        if is_tiff(path):
+            with open_image(path) as tiff:
+                assert isinstance(tiff, tifffile.TiffFile)
+                return str(tiff.pages.first.tags.valueof(GDAL_METADATA, "")).encode()
+        if path.suffix.lower() != ".png":
+            return b""
         with path.open("rb") as file:
             return file.read(HEAD_BYTES)
-    except OSError:  # It is reported if it is needed.
+    except (OSError, UserError):  # It is reported if it is needed.
         return b""

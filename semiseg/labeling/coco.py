@@ -8,6 +8,7 @@ from pycocotools import mask as coco_mask
 
 from semiseg.datasets.names import IGNORE_LABEL
 from semiseg.io.files import JsonObject, read_json
+from semiseg.io.predicted import NOTE
 from semiseg.labeling.annotations import AnnotatedImage, Export, Regions
 from semiseg.labeling.shapes import Patch, Polygon, Shape, decode_coco
 
@@ -54,6 +55,8 @@ def read_instances(path: Path) -> Export | None:
     """Read a COCO file. Return None if it holds a model's results, or boxes alone."""
     content = read_json(path)
     if not isinstance(content, dict) or not any(each.get("segmentation") for each in content["annotations"]):
+        return None
+    if NOTE in (content.get("info") or ()):  # `predict` wrote it.
         return None
     categories = sorted(content["categories"], key=lambda category: category["id"])
     names = {category["id"]: str(category["name"]) for category in categories}

@@ -59,6 +59,9 @@ class RunFolder:
         self.pack = self.path / "to_label"
         self.labels = self.path / "labels"
 
+        self.teacher_labels = self.path / "teacher_labels"
+        self.distillation = self.path / "distillation.json"
+
         self.rounds_config = self.path / "rounds.yaml"
         self.curve_table = self.path / "curve.csv"
         self.curve_picture = self.path / "curve.png"

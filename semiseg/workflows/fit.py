@@ -34,6 +34,7 @@ def fit(
     trainer: TrainerSettings = NO_SETTINGS,
     control: bool = False,
     labels_from: PathLike | None = None,
+    init_from: PathLike | None = None,
     wandb: WandbSettings = NO_SETTINGS,
     seed_everything: int = 0,
     checkpoint_minutes: float = 10.0,
@@ -50,6 +51,7 @@ def fit(
         trainer: Lightning's settings, such as max_steps, devices or max_time.
         control: Then train again on the labels alone, and show what each class gained.
         labels_from: Also use the labels that were clicked or imported in that run.
+        init_from: Start from this checkpoint's weights. Classes are matched by name, and may have grown.
         wandb: project turns on Weights & Biases. Also entity, name and group.
         seed_everything: The seed.
         checkpoint_minutes: The longest time between two saves.
@@ -67,6 +69,8 @@ def fit(
             "checkpoint_minutes": checkpoint_minutes,
         }
     )
+    if init_from:
+        settings["init_from"] = init_from
     source = Pool.load_existing(RunFolder(labels_from)) if labels_from else None
     run = TrainingRun(settings, folder)
     with launch(Hardware.of(settings["trainer"]), claim=folder) as device:

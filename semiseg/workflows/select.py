@@ -59,7 +59,7 @@ def select(
     with launch(Hardware(**trainer), claim=run) as device:
         seed_generators(seed_everything)
         pool = Pool.load(run)
-        model = Model(ckpt_path, device=device) if ckpt_path else None
+        model = Model(ckpt_path, device=device, resolution="keep") if ckpt_path else None
         source = inherit_settings(data, model.record.data) if model else dict(data)
         with distributed.first_rank_first():
             catalog = build_catalog(DataSource(**source), pool)

@@ -41,6 +41,13 @@ class TakeFromConfig:
     pick: Callable[[JsonObject], JsonObject]
 
 
+@dataclass(frozen=True)
+class DefaultRecipe:
+    """In the `Annotated` of `config`, names the bundled config that stands in for this machine's default."""
+
+    name: str
+
+
 def workflow(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Make a function read its `config`, check its arguments, and leave the process as it found it."""
 
@@ -79,7 +86,8 @@ def parse(
         recipe = next((config for config in configs if _names_a_method(read_settings(config))), None)
         has_method = any(word.partition("=")[0] in ("--model", "--model.class_path") for word in words)
         if recipe is None and not has_method and not _names_a_method(overrides):
-            recipe = default_recipe()
+            own = _marker(function, "config", DefaultRecipe)
+            recipe = bundled_configs()[own.name] if own else default_recipe()
             run = RunFolder(_given_run_dir(words, configs, overrides) or f"runs/{recipe.stem}")
             words = ["--config", _recipe_begun_with(run, default=recipe), *words]
     if overrides:

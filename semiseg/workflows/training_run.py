@@ -17,6 +17,7 @@ from semiseg.callbacks import Acquisition, AtomicCheckpointIO, Checkpoints, Dash
 from semiseg.callbacks.checkpoints import ran_out_of_time
 from semiseg.callbacks.wandb_run import finishing_runs, log_results
 from semiseg.datamodules import SegmentationData
+from semiseg.datasets.holdout import Holdout
 from semiseg.datasets.scenes import write_scenes
 from semiseg.datasets.split_record import SplitRecord, holdout_of
 from semiseg.errors import UserError, first_few
@@ -30,6 +31,7 @@ from semiseg.runs.results import curve_rows
 from semiseg.runs.settings import read_settings, refuse_changes, write_settings
 from semiseg.runtime import distributed
 from semiseg.runtime.seeding import seed_generators
+from semiseg.training.initialisation import initialise_from
 from semiseg.workflows.evaluate import score
 from semiseg.workflows.trainer import make_trainer, trainer_arguments
 from semiseg.workflows.training_settings import DATA, MODEL, WANDB, comparable
@@ -93,10 +95,12 @@ class TrainingRun:
         others = [each for each in self.trainer_arguments["callbacks"] if not isinstance(each, Acquisition)]
         self.trainer_arguments["callbacks"] = [*others, acquisition] if acquisition else others
 
-    def scan(self, pool: Pool, revealed: Collection[str] | None = None) -> None:
+    def scan(
+        self, pool: Pool, revealed: Collection[str] | None = None, earlier: Holdout | None = None
+    ) -> None:
         """Find and check the data, after generating it if the settings ask for that.
 
-        An automatic split continues this run's own, or else that of the latest round.
+        An automatic split continues this run's own, or else that of the latest round, or else `earlier`.
         """
         rounds = list(self.parent.rounds().values()) if self.parent else []
         holdouts = (holdout_of(each) for each in (self.folder, *reversed(rounds)))
@@ -106,13 +110,17 @@ class TrainingRun:
                 if not (scenes / "classes.txt").exists():
                     write_scenes(scenes)
                 self.data.root = str(scenes)
-            self.data.scan(pool, revealed=revealed, earlier=next(filter(None, holdouts), None))
+            self.data.scan(pool, revealed=revealed, earlier=next(filter(None, holdouts), earlier))
 
     def train(self, device: torch.device, warm_start: RunFolder | None = None) -> FitResult:
         """Start or resume training, and score the best checkpoint. A finished run changes nothing."""
         started, folder = time.monotonic(), self.folder
         is_resuming, is_finished = distributed.broadcast((folder.last.exists(), folder.is_finished()))
         splits = {"classes": self.data.catalog.classes, **self.data.catalog.hashes()}
+        if self.folder.teacher_labels.exists() and self.data.taught is None:
+            raise UserError(
+                f"{folder} is a student's run. Go on with `semiseg distill`, or give a new --run_dir."
+            )
         if is_resuming or is_finished:
             self._refuse_changes(splits)
         if is_finished:
@@ -208,6 +216,10 @@ class TrainingRun:
                 student.weights = False  # The checkpoint has them, and this node may have no network.
         with distributed.first_rank_first():
             self.method.build(self.data.spec)
+        if (initial := self.settings.get("init_from")) and not is_resuming:
+            initialise_from(
+                Path(initial), [self.method.students, self.method.teachers], self.data.spec.classes
+            )
         if warm_start is None or is_resuming:
             return
         previous = Checkpoint.read(warm_start.best)

@@ -91,8 +91,9 @@ def test_predict_keeps_names_apart_and_goes_past_a_bad_file(tmp_path, best, refu
     options = ["--input", tmp_path / "in", "--output", tmp_path / "out", "--overlays", "--confidence"]
     assert "bad.png" in refused("predict", "--ckpt_path", best, *options)
     for name, size in {"a.jpg": (40, 30), "a.png": (33, 70), "사 진/a": (1, 1)}.items():
-        for suffix in (".png", ".overlay.jpg", ".confidence.png"):
+        for suffix in (".png", ".confidence.png"):
             assert Image.open(tmp_path / "out" / f"{name}{suffix}").size == size
+        assert Image.open(tmp_path / "out" / f"{name}.overlay.jpg").height > size[1]  # by its legend
 
 
 def test_predict_never_writes_over_the_users_masks(tmp_path, scenes, best, refused):
