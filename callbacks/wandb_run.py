@@ -4,13 +4,13 @@ import logging
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 from pytorch_lightning.loggers import Logger, WandbLogger
-from requests.utils import get_netrc_auth
 
+from semiseg.errors import Interrupted
 from semiseg.io.files import JsonObject, write_text
 from semiseg.runs.folder import RunFolder
 from semiseg.runtime import distributed
@@ -37,11 +37,9 @@ class Wandb:
     def logger(self, run: RunFolder, config: JsonObject, parent: RunFolder | None = None) -> WandbLogger:
         """Make a logger that continues the same W&B run whenever this folder's job is restarted."""
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        offline = os.environ.get("WANDB_MODE", "").lower() in ("offline", "dryrun") or not _has_key()
-        if offline:
-            log.info(
-                f"W&B logs offline. After wandb login, run: wandb sync --append {run}/wandb/offline-run-*"
-            )
+        mode = _mode()
+        if mode == "offline":
+            log.info(f"W&B logs offline. After wandb login, run: wandb sync {run}/wandb/offline-run-*")
         folder_name = run.path.resolve().name
         name, group = self.name or folder_name, self.group
         if parent:
@@ -50,7 +48,7 @@ class Wandb:
         return WandbLogger(
             name=name,
             save_dir=run.path,
-            offline=offline,
+            mode=mode,
             id=_lasting_id(run),
             project=self.project,
             entity=self.entity,
@@ -65,10 +63,13 @@ def _lasting_id(run: RunFolder) -> str:
     return run.wandb_id.read_text().strip()
 
 
-def _has_key() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    return get_netrc_auth(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")) is not None
+def _mode() -> str:
+    import wandb
+
+    mode = os.environ.get("WANDB_MODE", "").lower().replace("dryrun", "offline") or "online"
+    if mode in ("offline", "disabled"):
+        return mode
+    return mode if wandb.login(prompt=False, verify=False) else "offline"
 
 
 def wandb_loggers(loggers: Iterable[Logger]) -> list[WandbLogger]:
@@ -117,8 +118,15 @@ def log_results(loggers: Iterable[Logger], metrics: JsonObject, curve: Sequence[
 @contextmanager
 def finishing_runs(loggers: Iterable[Logger]) -> Iterator[None]:
     """Finish the W&B runs afterwards, or the next round would log into this one's."""
-    with ExitStack() as stack:
-        if distributed.rank() == 0:
-            for logger in wandb_loggers(loggers):
-                stack.enter_context(logger.experiment)
+    runs = [logger.experiment for logger in wandb_loggers(loggers)] if distributed.rank() == 0 else []
+    exit_code = 1
+    try:
         yield
+        exit_code = 0
+    except Interrupted:
+        for run in runs:
+            run.mark_preempting()
+        raise
+    finally:
+        for run in runs:
+            run.finish(exit_code=exit_code)

@@ -29,7 +29,7 @@ from semiseg.inference.spec import DataSpec
 from semiseg.io.files import JsonObject
 from semiseg.io.parsing import to_plain
 from semiseg.runs.pool import Pool
-from semiseg.runtime.process import usable_cores
+from semiseg.runtime.process import cores_of_rank
 
 MOST_WORKERS = 8
 TRUE_PER_TAUGHT = 0.25
@@ -280,6 +280,6 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
         on_gpu = trainer.strategy.root_device.type == "cuda"
         workers = self.num_workers
         if workers is None:
-            spare_cores = usable_cores() // trainer.num_devices - 1
+            spare_cores = cores_of_rank(trainer.num_devices) - 1
             workers = min(MOST_WORKERS, max(1, spare_cores)) if on_gpu else 0
         return make_loader(dataset, sampler, workers=workers, pin_memory=on_gpu)

@@ -183,6 +183,12 @@ class Method(Evaluator):
         if self.sync_batchnorm and on_several_gpus:
             for student in self.students.values():
                 convert_sync_batchnorm(student).train()  # torch's own drops the activations in timm's norms.
+        uses_cuda_graphs = self.compile_mode in ("reduce-overhead", "max-autotune")
+        if uses_cuda_graphs and self.trainer.accumulate_grad_batches > 1:
+            raise UserError(
+                f"compile={self.compile_mode} uses CUDA graphs, which overwrite accumulated gradients. "
+                "Give --model.compile true, or --trainer.accumulate_grad_batches 1."
+            )
         if self.compile_mode and stage == "fit" and not self._is_compiled:
             self._is_compiled = True
             for network in [module for module in self.modules() if isinstance(module, Network)]:
@@ -205,6 +211,8 @@ class Method(Evaluator):
         fused = not self.trainer.gradient_clip_val  # Lightning cannot clip a fused optimiser's gradients.
         optimizer: torch.optim.Optimizer
         if self.optimizer_name == "sgd":
+            # Fused SGD leaves its momentum uninitialised if the scaler skips the first step.
+            fused = fused and getattr(self.trainer.precision_plugin, "scaler", None) is None
             optimizer = torch.optim.SGD(
                 groups, self.lr, momentum=0.9, weight_decay=self.weight_decay, fused=fused
             )

@@ -18,6 +18,8 @@ status=$?
 
 # 138 is how a run ends after SIGUSR1.
 if [ "$status" -eq 138 ]; then
-    scontrol requeue "$SLURM_JOB_ID"
+    # One task of an array has the whole array's SLURM_JOB_ID, which would requeue them all.
+    task=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+    scontrol requeue "${task:-$SLURM_JOB_ID}"
 fi
 exit "$status"

@@ -38,6 +38,14 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def cores_of_rank(ranks_on_node: int) -> int:
+    """Count this rank's share of the cores."""
+    is_srun_task = int(os.environ.get("SLURM_NTASKS", 1)) > 1 and "TORCHELASTIC_RUN_ID" not in os.environ
+    if is_srun_task and "SLURM_CPUS_PER_TASK" in os.environ:  # srun has shared them out already.
+        return min(usable_cores(), int(os.environ["SLURM_CPUS_PER_TASK"]))
+    return usable_cores() // ranks_on_node
+
+
 def is_first_rank() -> bool:
     """Tell from the launcher's variables whether this process is the one that prints."""
     ranks = [os.environ[name] for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID") if os.environ.get(name)]

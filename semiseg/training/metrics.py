@@ -27,7 +27,8 @@ class ConfusionMatrix:
         """Count the pixels of two label maps of the same shape."""
         chunks = (labels.flatten().split(PIXELS_AT_ONCE) for labels in (prediction, truth))
         for predicted, true in zip(*chunks, strict=True):
-            if torch.are_deterministic_algorithms_enabled():  # torchmetrics then takes 6 kB per pixel.
+            # In these cases torchmetrics would take memory for pixels times classes squared.
+            if torch.are_deterministic_algorithms_enabled() or true.is_mps:
                 counts = self.metric.confmat
                 cells = (true.long() * len(counts) + predicted)[true != IGNORE]
                 counts += cells.bincount(minlength=counts.numel()).view_as(counts)

@@ -66,7 +66,8 @@ def cutmix_box(probability: float, rng: np.random.Generator) -> np.ndarray:
 
 def cutmix_boxes(probability: float, rngs: Sequence[Sequence[np.random.Generator]]) -> Tensor:
     """Draw boxes [views, B, 4], each from its own generator."""
-    return torch.from_numpy(np.array([[cutmix_box(probability, rng) for rng in view] for view in rngs]))
+    boxes = [[cutmix_box(probability, rng) for rng in view] for view in rngs]
+    return torch.from_numpy(np.array(boxes, np.float32))  # Apple's GPUs have no float64.
 
 
 def stack_images(images: Sequence[np.ndarray], axis: int = 0) -> Tensor:

@@ -27,7 +27,7 @@ from semiseg.runs.folder import RunFolder
 from semiseg.runs.pool import Pool
 from semiseg.runtime import distributed, hardware
 from semiseg.workflows.evaluate import score
-from semiseg.workflows.launch import Hardware, launch
+from semiseg.workflows.launch import launch
 from semiseg.workflows.signature import NO_SETTINGS, Configs, DefaultRecipe, PathLike, workflow
 from semiseg.workflows.stored_data import inherit_settings, pool_of
 from semiseg.workflows.training_run import FitResult, TrainingRun
@@ -81,7 +81,7 @@ def distill(
     """
     assert run_dir is not None  # It has been named after the config.
     folder = RunFolder(run_dir)
-    with launch(Hardware.of(TRAINER.complete(trainer)), claim=folder) as device:
+    with launch(TRAINER.complete(trainer), claim=folder) as device:
         teacher = Model(ckpt_path, device=device, resolution="keep")
         groups = {"model": model, "data": inherit_settings(data, teacher.record.data), "trainer": trainer}
         own = {"seed_everything": seed_everything, "checkpoint_minutes": checkpoint_minutes}

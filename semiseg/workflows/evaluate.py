@@ -13,7 +13,7 @@ from semiseg.lightning_modules.evaluation import StoredModel
 from semiseg.model import Model
 from semiseg.runtime import distributed
 from semiseg.training.metrics import Scores
-from semiseg.workflows.launch import Hardware, launch
+from semiseg.workflows.launch import launch
 from semiseg.workflows.scored_images import scan_for_scoring
 from semiseg.workflows.signature import NO_SETTINGS, Configs, PathLike, TakeFromConfig, workflow
 from semiseg.workflows.stored_data import inherit_settings
@@ -112,7 +112,7 @@ def _evaluate(
     output: PathLike | None,
     trainer: Settings,
 ) -> Scores:
-    with launch(Hardware.of(TRAINER.complete(trainer))) as device:
+    with launch(TRAINER.complete(trainer)) as device:
         model = Model(ckpt_path, network="ensemble" if network == "best" else network, device=device)
         model.set_window(window)
         datamodule = SegmentationData(**inherit_settings(data, model.record.data))

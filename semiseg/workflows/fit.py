@@ -10,7 +10,7 @@ from semiseg.errors import UserError, first_few
 from semiseg.runs.folder import RunFolder
 from semiseg.runs.pool import Pool
 from semiseg.runtime import distributed
-from semiseg.workflows.launch import Hardware, launch
+from semiseg.workflows.launch import launch
 from semiseg.workflows.signature import NO_SETTINGS, Configs, PathLike, workflow
 from semiseg.workflows.training_run import FitResult, TrainingRun
 from semiseg.workflows.training_settings import (
@@ -73,7 +73,7 @@ def fit(
         settings["init_from"] = init_from
     source = Pool.load_existing(RunFolder(labels_from)) if labels_from else None
     run = TrainingRun(settings, folder)
-    with launch(Hardware.of(settings["trainer"]), claim=folder) as device:
+    with launch(settings["trainer"], claim=folder) as device:
         with distributed.first_rank_first():
             if source:
                 _take_labels(source, folder)

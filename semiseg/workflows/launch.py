@@ -1,6 +1,8 @@
 """Starting the ranks, directly or under torchrun or SLURM."""
 
+import atexit
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
@@ -9,12 +11,18 @@ from typing import Annotated
 import torch
 from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+from lightning_fabric.strategies import DDPStrategy
+from lightning_fabric.utilities.distributed import _destroy_dist_connection
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 
 from semiseg.errors import UserError
 from semiseg.io.parsing import Group, Settings
 from semiseg.runs.folder import RunFolder
 from semiseg.runtime import distributed
+from semiseg.workflows.training_settings import TRAINER
+
+GRACE_SECONDS = 3
+"""How long the other ranks keep an error to themselves, since the first may be about to report the same."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,18 @@ class Hardware:
         """Take the hardware from a Trainer's settings."""
         return cls(**{field.name: trainer[field.name] for field in fields(cls) if field.name in trainer})
 
+    def fabric(self, strategy: DDPStrategy | str = "auto") -> Fabric:
+        """Find the devices, and start nothing yet."""
+        try:
+            return Fabric(**vars(self), strategy=strategy)
+        except (ValueError, RuntimeError, MisconfigurationException) as error:
+            raise UserError(f"Cannot run with {self}: {error}") from None
+
+    def count_ranks(self) -> int:
+        """Count the devices of all nodes."""
+        fabric = self.fabric()
+        return len(getattr(fabric.strategy, "parallel_devices", [fabric.device])) * self.num_nodes
+
     def __str__(self) -> str:
         return ", ".join(f"trainer.{name}={value}" for name, value in vars(self).items())
 
@@ -49,18 +69,15 @@ def is_under_srun() -> bool:
 
 
 @contextmanager
-def launch(hardware: Hardware, claim: RunFolder | None = None) -> Iterator[torch.device]:
+def launch(trainer: Settings, claim: RunFolder | None = None) -> Iterator[torch.device]:
     """Start or join the other ranks, with the first holding the folder `claim`. Yield this rank's device.
 
     This comes before any Trainer, so that work between fits is shared out too.
     """
-    try:
-        fabric = Fabric(**vars(hardware))
-    except (ValueError, RuntimeError, MisconfigurationException) as error:
-        raise UserError(f"Cannot run with {hardware}: {error}") from None
+    hardware = Hardware.of(trainer)
+    fabric = hardware.fabric(_strategy(trainer))
     if is_under_srun():
-        devices = len(getattr(fabric.strategy, "parallel_devices", [fabric.device]))
-        _check_slurm(devices, hardware.num_nodes)
+        _check_slurm(hardware.count_ranks() // hardware.num_nodes, hardware.num_nodes)
     launcher = fabric.strategy.launcher
     if launcher is not None and launcher.is_interactive_compatible:
         raise UserError(
@@ -73,8 +90,40 @@ def launch(hardware: Hardware, claim: RunFolder | None = None) -> Iterator[torch
             fabric.launch()
         except ValueError as error:
             raise UserError(f"The launcher disagrees with {hardware}: {error}") from None
-        yield fabric.device
-        distributed.barrier()
+        try:
+            yield fabric.device
+            distributed.barrier()
+        except Exception as error:
+            if distributed.world_size() > 1:
+                _end_all_ranks(fabric, error)
+            raise
+
+
+def _strategy(trainer: Settings) -> DDPStrategy | str:
+    """The process group is made here, so a timeout or a backend of the Trainer's strategy must apply here."""
+    if not isinstance(trainer.get("strategy"), dict):
+        return "auto"
+    given = vars(TRAINER.arguments({"strategy": trainer["strategy"]})["strategy"])
+    names = [name for name in ("timeout", "process_group_backend") if f"_{name}" in given]
+    return DDPStrategy(**{name: given[f"_{name}"] for name in names})
+
+
+def _end_all_ranks(fabric: Fabric, error: Exception) -> None:
+    """Let the job end with one message. torchrun and srun stop their ranks as soon as one has exited."""
+    atexit.unregister(_destroy_dist_connection)  # With NCCL, it would wait for ranks that wait for this one.
+    if distributed.rank() > 0:
+        time.sleep(GRACE_SECONDS)
+        return
+    watched = getattr(fabric.strategy.launcher, "procs", [])
+    children = list(watched)
+    watched.clear()  # Lightning would answer their end by killing this process before it has reported.
+    if isinstance(error, RuntimeError):  # It may only be the lost connection to a rank that is exiting.
+        time.sleep(GRACE_SECONDS)
+    failed = [rank for rank, child in enumerate(children, start=1) if child.poll()]
+    for child in children:
+        child.kill()
+    if failed:
+        raise UserError(f"Rank {failed[0]} has failed, so all ranks have stopped.") from None
 
 
 def _check_slurm(devices: int, nodes: int) -> None:

@@ -12,7 +12,7 @@ from semiseg.inference.predictions import check_resolutions, write_predictions
 from semiseg.inference.resolution import Resolution
 from semiseg.model import Model
 from semiseg.runtime import distributed
-from semiseg.workflows.launch import Hardware, HardwareSettings, launch
+from semiseg.workflows.launch import HardwareSettings, launch
 from semiseg.workflows.signature import NO_SETTINGS, PathLike, workflow
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def predict(
     """
     inputs = input if isinstance(input, list) else [input]
     folder = Path(output).expanduser()
-    with launch(Hardware(**trainer)) as device:
+    with launch(trainer) as device:
         model = Model(ckpt_path, network, device, resolution=resolution)
         model.set_window(window)
         sources = [Path(each).expanduser() for each in inputs]

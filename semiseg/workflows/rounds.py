@@ -21,7 +21,7 @@ from semiseg.runs.pool import Pool
 from semiseg.runs.results import curve_rows, write_table
 from semiseg.runs.settings import read_settings, refuse_changes, write_settings
 from semiseg.runtime import distributed
-from semiseg.workflows.launch import Hardware, launch
+from semiseg.workflows.launch import launch
 from semiseg.workflows.signature import NO_SETTINGS, Configs, PathLike, workflow
 from semiseg.workflows.training_run import FitResult, TrainingRun
 from semiseg.workflows.training_settings import (
@@ -114,7 +114,7 @@ def rounds(
         "warm_start": warm_start,
         "format": format,
     }
-    with launch(Hardware.of(groups["trainer"]), claim=folder) as device:
+    with launch(groups["trainer"], claim=folder) as device:
         _keep_settings(folder, loop.fit_settings | own_settings)
         status = loop.run(rounds, device)
     queried = [each for each in folder.rounds().values() if each.query.exists()]

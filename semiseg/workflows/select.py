@@ -18,7 +18,7 @@ from semiseg.runs.settings import write_settings
 from semiseg.runtime import distributed
 from semiseg.runtime.seeding import seed_generators
 from semiseg.workflows.check import SourceSettings
-from semiseg.workflows.launch import Hardware, HardwareSettings, launch
+from semiseg.workflows.launch import HardwareSettings, launch
 from semiseg.workflows.signature import NO_SETTINGS, PathLike, workflow
 from semiseg.workflows.stored_data import inherit_settings
 
@@ -56,7 +56,7 @@ def select(
     """
     query = Query(make_strategy(strategy, options, has_model=ckpt_path is not None), budget, format)
     run = RunFolder(run_dir)
-    with launch(Hardware(**trainer), claim=run) as device:
+    with launch(trainer, claim=run) as device:
         seed_generators(seed_everything)
         pool = Pool.load(run)
         model = Model(ckpt_path, device=device, resolution="keep") if ckpt_path else None

@@ -8,6 +8,8 @@ import argparse
 import functools
 import inspect
 import json
+import os
+import re
 import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -81,14 +83,16 @@ def parse(
     parser = _parser_for(function, prog)
     words = _with_bare_flags_true(words, parser)
     words, configs = _with_config_files(words, _marker(function, "config", TakeFromConfig))
-    recipe = None
-    if _marker(function, "model", Group):
+    recipe, trains = None, _marker(function, "model", Group)
+    own_configs = [read_settings(config) for config in configs if config not in bundled_configs().values()]
+    users_words = str([words, overrides, own_configs])
+    if trains:
         recipe = next((config for config in configs if _names_a_method(read_settings(config))), None)
         has_method = any(word.partition("=")[0] in ("--model", "--model.class_path") for word in words)
         if recipe is None and not has_method and not _names_a_method(overrides):
             own = _marker(function, "config", DefaultRecipe)
             recipe = bundled_configs()[own.name] if own else default_recipe()
-            run = RunFolder(_given_run_dir(words, configs, overrides) or f"runs/{recipe.stem}")
+            run = _run_folder(_given_run_dir(words, configs, overrides), recipe)
             words = ["--config", _recipe_begun_with(run, default=recipe), *words]
     if overrides:
         end = words.index("--") if "--" in words else len(words)
@@ -97,8 +101,13 @@ def parse(
     shows_defaults = any(word.startswith(("--print_config", "--help")) for word in words)
     with parser.explaining_errors():
         settings = parser.to_settings(parser.parse_args(words, defaults=shows_defaults))
-    if _marker(function, "model", Group) and not settings.get("run_dir"):
-        settings["run_dir"] = f"runs/{recipe.stem if recipe else 'run'}"
+    if trains:
+        from semiseg.workflows.batch_sizes import NAMES, fit_batch_sizes  # It imports Lightning.
+
+        run = _run_folder(settings.get("run_dir"), recipe)
+        settings["run_dir"] = str(run)
+        typed = [name for name in NAMES if re.search(rf"\b{name}\b", users_words)]
+        fit_batch_sizes(settings, typed, begun=_first_begun(run))
     return settings
 
 
@@ -208,12 +217,23 @@ def _given_run_dir(words: Sequence[str], configs: Sequence[Path], overrides: Set
     return next(filter(None, reversed(in_rising_priority)), None)
 
 
+def _run_folder(given: str | None, recipe: Path | None) -> RunFolder:
+    """Return the folder that was given or is named after the recipe, or a sweep trial's own inside it."""
+    folder = Path(given or f"runs/{recipe.stem if recipe else 'run'}")
+    trial = os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
+    return RunFolder(folder / trial if trial and trial != folder.name else folder)
+
+
+def _first_begun(run: RunFolder) -> RunFolder | None:
+    return next((each for each in (run, *run.rounds().values()) if each.has_begun()), None)
+
+
 def _recipe_begun_with(run: RunFolder, default: Path) -> str:
     """Return the default recipe, or a begun run's own, since the default depends on machine and release."""
-    begun = [each for each in (run, *run.rounds().values()) if each.has_begun()]
+    begun = _first_begun(run)
     if not begun:
         return str(default)
-    stored, recipe = read_settings(begun[0].config), read_settings(default)
+    stored, recipe = read_settings(begun.config), read_settings(default)
     for group in ("data", "trainer"):
         recipe[group] = {name: stored[group][name] for name in recipe[group] if name in stored[group]}
     return _as_config(recipe | {"model": stored["model"]})
