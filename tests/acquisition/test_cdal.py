@@ -76,7 +76,7 @@ def test_a_stray_cell_is_no_novelty_and_a_new_class_is(seeded):
     confusion[0, 1], confusion[1, 1] = torch.tensor([[0.05, 0.9, 0.05], [0.45, 0.5, 0.05]])
     confusion[2, 2] = torch.tensor([0.05, 0.05, 0.9])
     pool = Descriptors.from_confusion(confusion, [[0.9999, 0.0001, 0], [0.9999, 0.0001, 0], [0.7, 0, 0.3]])
-    assert cdal_cs(pool, [0], 2, seeded()) == ([2, 1], pytest.approx([1, 0], abs=1e-5))
+    assert cdal_cs(pool, [0], 2, seeded()) == ([2, 1], pytest.approx([0.3**0.5, 0], abs=1e-5))
     assert cdal_cs(pool, [0], 1, seeded(), min_share=0, unshared=0).indices == [1]
 
 

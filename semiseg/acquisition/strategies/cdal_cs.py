@@ -35,7 +35,8 @@ def contextual_distance(
 ) -> Tensor:
     """Return the symmetric KL between images [n] and [m], summed or averaged over shared classes, [n, m].
 
-    Each class that only one of them has adds `unshared`. Images that share no class are infinitely far apart.
+    Each class that only one of them has adds `unshared` times the square root of its share. Images that
+    share no class are infinitely far apart.
     """
     total = confusion.rows.new_zeros(len(first), len(second))
     by_class = zip(confusion.by_class(first), confusion.by_class(second), strict=True)
@@ -47,7 +48,10 @@ def contextual_distance(
             total.index_add_(0, positions, left @ right.T)
     in_first, in_second = confusion.shares[first].sign(), confusion.shares[second].sign()
     shared_classes = in_first @ in_second.T
-    total += unshared * (in_first.sum(1, keepdim=True) + in_second.sum(1) - 2 * shared_classes)
+    # Weighed by size, or a class that flickers in and out would set near-copies far apart.
+    only_in_first = confusion.shares[first].sqrt() @ (1 - in_second).T
+    only_in_second = (1 - in_first) @ confusion.shares[second].sqrt().T
+    total += unshared * (only_in_first + only_in_second)
     if average:
         total /= shared_classes
     return total.clamp_min_(0).masked_fill_(shared_classes == 0, math.inf)
@@ -70,7 +74,7 @@ class CDALCoreSet(Strategy):
     Args:
         average: Average over the shared classes, as the authors' core-set script does. The paper sums.
         min_share: A class counts as present in an image from this share of its pixels.
-        unshared: The distance for each class that is present in only one of two images.
+        unshared: The weight of a class that only one of two images has, times the root of its share.
     """
 
     average: bool = False
