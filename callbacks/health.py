@@ -64,7 +64,7 @@ def check_collapse(miou: float, best: float) -> Warnings:
         return {}
     return {
         "collapse": f"validation has collapsed, from mIoU {best:.3f} to {miou:.3f}. best.ckpt keeps the "
-        "better model. Try a lower --model.lr or a higher --model.threshold."
+        "better model. Try a lower --model.lr."
     }
 
 

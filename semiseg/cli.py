@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import semiseg
 from semiseg.console import help
-from semiseg.console.terminal import printing_messages, python_command, semiseg_command, shell_line
+from semiseg.console.terminal import printing_messages, python_command, semiseg_command
 from semiseg.errors import Interrupted, UserError, did_you_mean
+from semiseg.io.shell import shell_line
 from semiseg.runtime.process import is_first_rank, isolated, tune_process
 
 

@@ -211,7 +211,7 @@ OUTCOMES: dict[str, Callable[..., Outcome]] = {
 
 
 def _report(run_dir: Path) -> Outcome:
-    return Outcome("see the charts and pictures", ["report", run_dir])
+    return Outcome("see where it fails, and what to do next", ["report", run_dir])
 
 
 def _export(call: Call) -> Outcome:

@@ -1,13 +1,11 @@
-"""Log messages, and commands in a form that can be pasted."""
+"""Log messages, and the words with which the user starts semiseg."""
 
 import io
 import logging
 import os
-import shlex
 import shutil
-import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from semiseg.runtime.process import is_first_rank
@@ -41,12 +39,6 @@ def printing_messages() -> Iterator[None]:
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate
-
-
-def shell_line(words: Iterable[object]) -> str:
-    """Quote words for this system's shell."""
-    texts = [str(word) for word in words]
-    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
 
 
 def python_command() -> list[str]:

@@ -8,17 +8,20 @@ from importlib.resources import files
 
 import jinja2
 from matplotlib.figure import Figure
+from PIL import Image
 
 from semiseg.io.files import JsonObject, read_json
+from semiseg.runs.advice import next_steps, uses_unlabeled
 from semiseg.runs.folder import RunFolder
 from semiseg.runs.plots import confusion_chart, label_curve, line_chart
 from semiseg.runs.results import Run, curve_rows, find_runs, group_by, mean_and_spread, settings_but_seed
+from semiseg.runs.review import Review
 from semiseg.runs.settings import flatten, read_settings
 
 CHARTS = {
     "Validation mIoU": r"val/(miou.*)",
-    "Losses": r"loss/(.*)",
     "Validation IoU per class": r"val/iou/(.*)",
+    "Losses": r"loss/(.*)",
     "Share of pixels accepted and rectified": r"pseudo/(accepted|rectified)",
     "Accepted pseudo-labels per class": r"pseudo/accepted/(.*)",
     "Total variation between the learners": r"pseudo/(total_variation)",
@@ -30,16 +33,61 @@ CHARTS = {
 """Each chart's logged keys. The pattern's group names a line."""
 
 
-def render_report(folders: Mapping[str, RunFolder]) -> str:
-    """Return the page about some run folders, which are given by the names to show."""
+def latest_fit(folder: RunFolder) -> RunFolder | None:
+    """Return the fit that a folder's report is about: its own, or its last round with a score."""
+    candidates = [*reversed(folder.rounds().values()), folder]
+    return next((each for each in candidates if each.read_metrics()), None)
+
+
+def render_report(
+    folders: Mapping[str, RunFolder], review: Review | None = None, unreviewed: str = ""
+) -> str:
+    """Return the page about some run folders, which are given by the names to show.
+
+    Args:
+        folders: One folder's page answers questions about its latest fit. Several are compared.
+        review: The review of that fit.
+        unreviewed: Why there is none.
+    """
     runs = [run for name, folder in folders.items() for run in find_runs(folder, name)]
     scored = [run for run in runs if "val/miou" in run.metrics or "test/miou" in run.metrics]
     template = files("semiseg.runs").joinpath("report.html").read_text(encoding="utf-8")
     return jinja2.Template(template, autoescape=True, trim_blocks=True).render(
+        verdict=_verdict(*folders.values(), runs=runs, review=review) if len(folders) == 1 else None,
+        review=review,
+        unreviewed=unreviewed,
+        jpeg_url=_jpeg_url,
         comparisons=[_comparison(group) for group in group_by(scored, Run.evaluation_protocol)],
         curves=_label_curves(folders),
         runs=[_details(run) for run in runs],
     )
+
+
+def _verdict(top: RunFolder, runs: Sequence[Run], review: Review | None) -> JsonObject | None:
+    fit = latest_fit(top)
+    if fit is None:
+        return None
+    run = next(run for run in runs if run.folder.path == fit.path)
+    split = "test" if "test/miou" in run.metrics else "val"
+    miou, control = run.metrics.get(f"{split}/miou"), fit.control.read_metrics()
+    gain = miou - control[f"{split}/miou"] if miou is not None and control.get("finished") else None
+    interval = review.interval if review else None
+    if f"{split}/miou_low" in run.metrics:
+        interval = run.metrics[f"{split}/miou_low"], run.metrics[f"{split}/miou_high"]
+    prefix = f"{split}/iou/"
+    ious = {key.removeprefix(prefix): iou for key, iou in run.metrics.items() if key.startswith(prefix)}
+    return {
+        "run": run,
+        "split": split,
+        "miou": miou,
+        "interval": interval,
+        "ious": ious,
+        "gain": gain,
+        "uses_unlabeled": uses_unlabeled(run),
+        "distillation": read_json(fit.distillation) if fit.distillation.exists() else None,
+        "warnings": read_json(fit.health) if fit.health.exists() else [],
+        "steps": list(next_steps(run, top, review, gain)),
+    }
 
 
 def _comparison(runs: Sequence[Run]) -> JsonObject:
@@ -117,6 +165,12 @@ def _figure_url(figure: Figure) -> str:
     content = io.BytesIO()
     figure.savefig(content, format="png")
     return _png_url(content.getvalue())
+
+
+def _jpeg_url(picture: Image.Image) -> str:
+    content = io.BytesIO()
+    picture.save(content, format="jpeg", quality=90, subsampling=0)
+    return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
 
 
 def _png_url(png: bytes) -> str:

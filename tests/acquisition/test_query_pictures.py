@@ -1,5 +1,6 @@
 import itertools
 
+import matplotlib
 import numpy as np
 import pytest
 import torch
@@ -36,3 +37,9 @@ def test_the_plane_keeps_the_distances_of_flat_data(seeded):
 def test_pool_map_is_drawn_for_any_pool(tmp_path, seeded, size, labeled, picks):
     pool_map(torch.randn(size, 6, generator=seeded()), labeled, picks, tmp_path / "map.png")
     assert (0xD5, 0x5E, 0x00) in colours(tmp_path / "map.png")
+
+
+def test_pool_map_does_not_count_labelled_images_as_pool(tmp_path, seeded):
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        pool_map(torch.randn(30, 6, generator=seeded()), [0, 1], [5], tmp_path / "map.svg")
+    assert "pool (28)" in (tmp_path / "map.svg").read_text()

@@ -1,0 +1,165 @@
+"""Running a fit's model over its own labelled images, to see where it fails and which labels look wrong."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from semiseg import IGNORE
+from semiseg.datamodules import SegmentationData
+from semiseg.datasets.samples import Sample
+from semiseg.datasets.split_record import SplitRecord
+from semiseg.errors import UserError, first_few
+from semiseg.inference.disagreement import Disagreement, suspicion
+from semiseg.inference.streaming import load
+from semiseg.inference.tiling import Segmenter
+from semiseg.io.legend import with_legend
+from semiseg.io.pictures import overlay, resize_mask, to_rgb
+from semiseg.model import Model
+from semiseg.runs.folder import RunFolder
+from semiseg.runs.review import ClassResult, Review, Shown, central_90_percent, resampled_mious
+from semiseg.runs.settings import read_settings
+from semiseg.runtime import hardware
+from semiseg.workflows.scored_images import scan_for_scoring
+from semiseg.workflows.stored_data import inherit_settings, pool_of
+
+SUSPECTS_SHOWN = 8
+CLASSES_SHOWN = 4
+IMAGES_NAMED = 3
+FEWEST_TO_RESAMPLE = 5
+PANEL_SIDE = 400
+POINT_SIDE = 7
+
+
+def review_run(folder: RunFolder, root: str | None = None) -> Review:
+    """Review a run's best checkpoint on the run's data, which may have moved to `root`."""
+    if not folder.best.exists():
+        raise UserError(f"{folder} has no {folder.best.name}.")
+    model = Model(folder.best, resolution="keep")
+    labeled, val, test = _labeled_images(model, folder, root)
+    on_labeled, on_val, on_test = (_compare(model, samples) for samples in (labeled, val, test))
+    review = Review(labels_checked=len(labeled) + len(val))
+
+    scored, on_scored = (test, on_test) if test else (val, on_val)
+    if len(scored) >= FEWEST_TO_RESAMPLE:
+        mious = _resample(on_scored)
+        review.interval = central_90_percent(mious)
+        if folder.control.is_finished() and folder.control.best.exists():
+            control = Model(folder.control.best, resolution="keep")
+            review.gain_interval = central_90_percent(mious - _resample(_compare(control, scored)))
+
+    if val:
+        review.classes = _class_results(model.classes, val, on_val, on_labeled)
+        by_path = {sample.path: sample for sample in val}
+        for result in review.classes[:CLASSES_SHOWN]:
+            for path in result.worst_images[:1]:
+                review.failures.append(_draw(model, by_path[path], f"The worst for {result.name}"))
+    # A model has learnt its training labels, so their disagreement is on another scale.
+    review.suspects = _suspects(model, labeled, on_labeled)
+    review.labels_checked = len(labeled)
+    return review
+
+
+def _labeled_images(model: Model, folder: RunFolder, root: str | None) -> Sequence[list[Sample]]:
+    """Return the run's own training, validation and test images, and none that were labelled later."""
+    data = SegmentationData(**inherit_settings({"root": root} if root else {}, model.record.data))
+    if model.record.split is None:
+        scan_for_scoring(data, model, folder.best, "val")
+        return data.catalog.labeled, data.catalog.val, data.catalog.test
+    split, pool = SplitRecord(**model.record.split), pool_of(folder.best, data.root)
+    rounds = RunFolder(folder.path.parent).rounds_config
+    is_simulated = rounds.exists() and read_settings(rounds)["simulate"]
+    revealed = [*split.labeled, *split.val] if is_simulated else None
+    data.scan(pool, revealed=revealed, spec=model.spec, earlier=split.holdout())
+    catalog = data.catalog
+    samples = {sample.path: sample for sample in (*catalog.labeled, *catalog.val, *catalog.test)}
+    sets = split.labeled, split.val, split.test
+    if missing := [path for paths in sets for path in paths if path not in samples]:
+        raise UserError(f"{catalog.root} no longer has the labels of {first_few(missing)}.")
+    return [[samples[path] for path in paths] for paths in sets]
+
+
+def _predict(model: Model, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the image as the network sees it, and the labels and their confidence at full size."""
+    loaded = load(sample.file, model.spec)
+    segmenter = Segmenter(list(model.networks.values()), model.inference, cached=True)
+    with torch.inference_mode(), hardware.autocast(model.device):
+        labels, confidence = segmenter(loaded.image[None].to(model.device), loaded.size, confidence=True)
+    return loaded.image.permute(1, 2, 0).numpy(), labels[0].cpu().numpy(), confidence[0].cpu().numpy()
+
+
+def _compare(model: Model, samples: Sequence[Sample]) -> list[Disagreement]:
+    results = []
+    for sample in tqdm(samples, desc="Reviewing", mininterval=1, delay=2):
+        _, labels, confidence = _predict(model, sample)
+        mask = np.where(np.isin(labels, sample.unknown_classes), np.uint8(IGNORE), sample.read_mask())
+        results.append(Disagreement.count(mask, labels, confidence, len(model.classes)))
+    return results
+
+
+def _resample(images: Sequence[Disagreement]) -> np.ndarray:
+    return resampled_mious([image.intersections_and_unions() for image in images])
+
+
+def _class_results(
+    classes: Sequence[str],
+    val: Sequence[Sample],
+    on_val: Sequence[Disagreement],
+    on_labeled: Sequence[Disagreement],
+) -> list[ClassResult]:
+    confusion = np.zeros((len(classes), len(classes)))
+    for image in on_val:
+        confusion[image.truth, image.predicted] += image.pixels
+    unions = confusion.sum(0) + confusion.sum(1) - confusion.diagonal()
+    lost = confusion * (1 - np.eye(len(classes)))
+    mistakes = np.array([image.mistakes() for image in on_val])
+    training_images = np.count_nonzero([image.areas() for image in on_labeled], axis=0)
+    results = []
+    for index in np.flatnonzero(unions):
+        worst = np.argsort(-mistakes[:, index], kind="stable")[:IMAGES_NAMED]
+        result = ClassResult(
+            name=classes[index],
+            iou=confusion[index, index] / unions[index],
+            training_images=int(training_images[index]),
+            mistaken_for=classes[lost[index].argmax()] if lost[index].any() else None,
+            worst_images=[val[position].path for position in worst if mistakes[position, index]],
+        )
+        results.append(result)
+    return sorted(results, key=lambda result: result.iou)
+
+
+def _suspects(model: Model, samples: Sequence[Sample], images: Sequence[Disagreement]) -> list[Shown]:
+    scores = suspicion(images)
+    suspects = []
+    for position in np.argsort(-scores.sum(1), kind="stable")[:SUSPECTS_SHOWN]:
+        if scores[position].any():
+            truth, predicted, pixels = images[position].main_mistake(scores[position].argmax())
+            reason = (
+                f"{pixels:,} pixels are labelled {model.classes[truth]}, "
+                f"and look like {model.classes[predicted]}"
+            )
+            suspects.append(_draw(model, samples[position], reason))
+    return suspects
+
+
+def _draw(model: Model, sample: Sample, reason: str) -> Shown:
+    image, labels, _ = _predict(model, sample)
+    height, width = (max(1, round(side * PANEL_SIDE / max(labels.shape))) for side in labels.shape)
+    image = cv2.resize(to_rgb(image), (width, height), interpolation=cv2.INTER_AREA)
+    masks = [_visible(sample.read_mask(), (height, width)), resize_mask(labels, (height, width))]
+    panels = np.hstack([image, *(overlay(image, mask) for mask in masks)])
+    picture = with_legend(panels, model.classes, np.unique(masks).tolist(), "image, label, prediction")
+    return Shown(sample.path, reason, picture)
+
+
+def _visible(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resize a mask. Points and scribbles are thickened, or they would vanish."""
+    is_labeled = mask != IGNORE
+    if is_labeled.mean() > 0.01:
+        return resize_mask(mask, size)
+    rows, columns = is_labeled.nonzero()
+    small = np.full(size, IGNORE, np.uint8)
+    small[rows * size[0] // mask.shape[0], columns * size[1] // mask.shape[1]] = mask[rows, columns]
+    return cv2.erode(small, np.ones((POINT_SIDE, POINT_SIDE), np.uint8))
