@@ -18,6 +18,7 @@ FOREIGN_SHARE = 0.3
 # All runs share one feature cache, which must hold them all.
 DEFAULT = ("--config=cpu/default", "--model.transformer.cache_gb=30", "--model.cnn.cache_gb=30")
 ONE_NETWORK = (*DEFAULT[:2], "--model.cnn=null")
+NO_PROGRESS_BAR = "--trainer.enable_progress_bar=false"
 LABELS_ALONE = "--model.unlabeled_weight=0"
 
 
@@ -63,9 +64,13 @@ class Bench:
         alone: bool = False,
         measure: Measure = scores,
     ) -> Result:
-        data = self.data_options(name, dataset, labeled, foreign)
-        words = ["fit", *recipe, *data, "--trainer.enable_progress_bar=false"]
+        words = self.fit_words(name, dataset, labeled, recipe, foreign)
         return self.runner.run(name, words, alone=alone, measure=measure)
+
+    def fit_words(
+        self, name: str, dataset: str, labeled: Sequence[str], recipe: Sequence[str], foreign: bool = False
+    ) -> list[str]:
+        return ["fit", *recipe, *self.data_options(name, dataset, labeled, foreign), NO_PROGRESS_BAR]
 
     def on_splits(
         self,

@@ -4,6 +4,7 @@ import hashlib
 import json
 import multiprocessing
 import os
+import re
 import resource
 import shutil
 import threading
@@ -67,6 +68,8 @@ def _fingerprint(words: Sequence[str]) -> str:
             parts.append(read_settings(find_config(value)))
         elif value.endswith(".txt"):
             parts.append([flag, Path(value).read_text()])
+        elif flag in ("--ckpt_path", "--labels_from"):
+            parts.append(re.findall(r"_([0-9a-f]{12})\b", value))  # The settings of the run that it lies in.
         elif flag != "--data.root" and not flag.endswith("cache_gb"):
             parts.append(word)
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
@@ -92,29 +95,58 @@ class Runner:
     def stop(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    def run(self, name: str, words: Sequence[str], alone: bool = False, measure: Measure = scores) -> Result:
-        """Return a command's figures. One that is `alone` has every core and an empty cache, and is timed."""
+    def folder_of(self, name: str, words: Sequence[str]) -> RunFolder:
+        """Return where a command runs."""
+        return RunFolder(self.folder / f"{name}_{_fingerprint(words)}")
+
+    def run(
+        self,
+        name: str,
+        words: Sequence[str],
+        alone: bool = False,
+        measure: Measure = scores,
+        needs: tuple[str, Sequence[str]] | None = None,
+    ) -> Result:
+        """Return a command's figures.
+
+        Args:
+            name: Its name in the record.
+            words: The command.
+            alone: Give it every core and an empty cache, and time it.
+            measure: Reads the figures from its folder.
+            needs: The name and words of a command whose files it reads. That runs first if they are gone.
+        """
         fingerprint = _fingerprint(words)
         with self._locks[name]:
             if self._results.get(name, {}).get("settings") != fingerprint:
                 if not self.jobs:
                     raise NotMeasured(name)
-                result = self._start(self.folder / f"{name}_{fingerprint}", words, alone, measure)
+                if needs:
+                    self._make_files(*needs)
+                result = self._start(self.folder_of(name, words).path, words, alone, measure)
                 self._keep({"name": name, "settings": fingerprint} | result)
         return self._results[name]
+
+    def _make_files(self, name: str, words: Sequence[str]) -> None:
+        folder = self.folder_of(name, words).path
+        with self._locks[name]:
+            if not (folder / "result.json").exists():
+                self._start(folder, words, alone=False, measure=scores)
 
     def _start(self, folder: Path, words: Sequence[str], alone: bool, measure: Measure) -> Result:
         if alone:
             shutil.rmtree(folder, ignore_errors=True)  # Only a whole run can be timed.
         folder.mkdir(parents=True, exist_ok=True)
-        command = [*words, "--trainer.accelerator=cpu", f"--run_dir={folder}"]
+        on_cpu = [] if words[0] == "label" else ["--trainer.accelerator=cpu"]
+        command = [*words, *on_cpu, f"--run_dir={folder}"]
         process = self._processes.Process(target=_execute, args=(command, folder, alone, measure))
         process.start()
         process.join()
         if process.exitcode:
             raise RuntimeError(f"{folder} failed. See output.txt there.")
-        for bulky in [folder / "cache", *folder.rglob("checkpoints")]:
+        for bulky in [folder / "cache", *folder.glob("round_*/checkpoints")]:
             shutil.rmtree(bulky, ignore_errors=True)
+        RunFolder(folder).last.unlink(missing_ok=True)
         return read_json(folder / "result.json")
 
     def _keep(self, result: Result) -> None:

@@ -19,7 +19,7 @@ model:
     predictor: transformer
     labeled_loss: {balance: 0.3, dice: 1.0}
     warmup: 0.3
-    joint: {temperature: 0.5, damping: 12}
+    joint: {temperature: 0.5, damping: 12, dice: 1.0}
     cnn_weight: 0.2
     cnn_ramp: 0.5
     rectify: false

@@ -17,7 +17,7 @@ model:
         dropout: 0.1
         drop_path: 0.1
     # Our safeguards against drift and a weak teacher. paper/rml_* has the published form.
-    joint: {temperature: 0.5, damping: 12}
+    joint: {temperature: 0.5, damping: 12, dice: 1.0}
     cnn_weight: 0.2
     cnn_ramp: 0.5
     temperature: 0.5

@@ -12,11 +12,18 @@ from semiseg.errors import UserError, require_positive, require_within
 from semiseg.inference.spec import DataSpec
 from semiseg.lightning_modules.base import Method, module_dict
 from semiseg.losses import Contrast, ContrastiveHead, consistency_loss, soft_consistency_loss
+from semiseg.losses.labeled import soft_dice_loss
 from semiseg.networks import Encoding, Network
 from semiseg.noise import cutmix
 from semiseg.pseudo_labels import PseudoLabels, resize_nearest
 from semiseg.training.ema import evaluating, frozen_copy, update_ema
-from semiseg.training.joint_labels import ClassDamping, JointLabels, joint_logits, resize_logits
+from semiseg.training.joint_labels import (
+    FEWEST_DICE_CELLS,
+    ClassDamping,
+    JointLabels,
+    joint_logits,
+    resize_logits,
+)
 from semiseg.training.prototypes import Prototypes
 
 PROTOTYPE_WARMUP_STEPS = 50
@@ -189,8 +196,7 @@ class RobustMutualLearning(Method):
             on_strong = logits[labeled_count : labeled_count + len(box)]
             losses[self.term("labeled", name)] = self.criterion(on_labeled, labeled.mask)
             if self.joint:
-                on_strong = resize_logits(on_strong, soft.shape[-2:])
-                unlabeled = soft_consistency_loss(on_strong, soft, targets[name].valid)
+                unlabeled = self.joint_loss(on_strong, soft, targets[name].valid)
             else:
                 weights = self.teacher_weights(student=name)
                 sources = [targets[source] for source in weights]
@@ -277,6 +283,16 @@ class RobustMutualLearning(Method):
         hard = self.hard_labels(TeacherLogits(rectified, unrectified, rectified), pool._replace(valid=valid))
         soft = (rectified / self.joint.temperature).softmax(1)
         return hard, soft * hard.accepted(self.threshold)[:, None]
+
+    def joint_loss(self, logits: Tensor, soft: Tensor, valid: Tensor) -> Tensor:
+        """Return a student's cross-entropy and Dice loss against the joint label [B, C, h, w]."""
+        assert self.joint is not None
+        logits = resize_logits(logits, soft.shape[-2:])
+        loss = soft_consistency_loss(logits, soft, valid)
+        if self.joint.dice:
+            is_counted = soft.sum(1, keepdim=True) > 0
+            loss = loss + self.joint.dice * soft_dice_loss(logits, soft, is_counted, FEWEST_DICE_CELLS)
+        return loss
 
     def _freeze_teachers(self, into: dict[str, Network]) -> None:
         for name, frozen in into.items():

@@ -7,7 +7,7 @@ from runner import Result
 from tables import Runs, cell, differences, figures, gain, markdown, mean, plot_curves
 
 CONTROL = (*DEFAULT, LABELS_ALONE)
-THREE_TIMES = "--trainer.max_steps=4800"
+THREE_TIMES = "--trainer.max_steps=3600"
 
 
 def headline(bench: Bench) -> Tables:
@@ -82,7 +82,7 @@ def robustness(bench: Bench) -> Tables:
     comparisons = {
         "As above": (first_split("default", *DEFAULT), control),
         "30% of the pool from the other datasets": (first_split("foreign", *DEFAULT, foreign=True), control),
-        "4,800 steps, for the control too": (
+        "3,600 steps, for the control too": (
             first_split("long", *DEFAULT, THREE_TIMES),
             first_split("long_control", *CONTROL, THREE_TIMES),
         ),

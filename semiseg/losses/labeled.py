@@ -85,16 +85,23 @@ def hard_pixels(logits: Tensor, mask: Tensor, threshold: float, keep: int) -> Te
 
 
 def dice_loss(logits: Tensor, mask: Tensor) -> Tensor:
-    """Return the soft Dice loss of logits [B, C, h, w] and masks [B, H, W], at the logits' resolution.
-
-    L = mean over the classes present of 1 - 2 sum(p * y) / (sum(p) + sum(y)), with sums over the batch
-    """
+    """Return the soft Dice loss of logits [B, C, h, w] and masks [B, H, W], at the logits' resolution."""
     labels = resize_nearest(mask, logits.shape[-2:])[:, None]
     one_hot = labels == torch.arange(logits.shape[1], device=mask.device)[:, None, None]
-    probabilities = logits.float().softmax(1) * (labels != IGNORE)
+    return soft_dice_loss(logits, one_hot, is_counted=labels != IGNORE)
+
+
+def soft_dice_loss(logits: Tensor, targets: Tensor, is_counted: Tensor, fewest_cells: int = 1) -> Tensor:
+    """Return the Dice loss of logits and targets [B, C, h, w], on the counted cells [B, 1, h, w].
+
+        L = mean over the classes present of 1 - 2 sum(p * y) / (sum(p) + sum(y)), with sums over the batch
+
+    A class is present if its targets, which are 0 on the other cells, sum to `fewest_cells`.
+    """
+    probabilities = logits.float().softmax(1) * is_counted
     cells = (0, 2, 3)
-    overlap = (probabilities * one_hot).sum(cells)
-    predicted, actual = probabilities.sum(cells), one_hot.sum(cells)
-    is_present = actual > 0
+    overlap = (probabilities * targets).sum(cells)
+    predicted, actual = probabilities.sum(cells), targets.sum(cells)
+    is_present = actual >= fewest_cells
     per_class = 1 - 2 * overlap / (predicted + actual).clamp(min=1)
     return (per_class * is_present).sum() / is_present.sum().clamp(min=1)

@@ -1,6 +1,6 @@
 """The base class of all networks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self, cast
@@ -13,8 +13,11 @@ from torch import Tensor, nn
 from semiseg.errors import UserError
 from semiseg.io.files import JsonObject
 from semiseg.io.parsing import class_path, init_args
-from semiseg.networks.encoding import EncodedImages, Encoding, Images, Output
+from semiseg.networks.encoding import EncodedImages, Encoding, Images, Output, to_compute_dtype
 from semiseg.networks.feature_cache import FeatureCache
+
+Norm = Callable[[int], nn.Module]
+"""Makes a normalisation layer for so many channels."""
 
 
 class Network(nn.Module):
@@ -173,7 +176,7 @@ class Network(nn.Module):
 
     def decode_cached(self, encoding: Encoding) -> Output:
         """Do as `decode`, for what `encode_cached` gave."""
-        return self.decode(encoding._replace(maps=[level.float() for level in encoding.maps]))
+        return self.decode(encoding._replace(maps=[to_compute_dtype(level) for level in encoding.maps]))
 
     @cached_property
     def _feature_cache(self) -> FeatureCache:
@@ -186,10 +189,12 @@ class Network(nn.Module):
             setattr(self, name, torch.compile(getattr(self, name), dynamic=False, mode=mode))
 
 
-def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    """Make a convolution, BatchNorm and ReLU. An even kernel keeps strided cells centred on their pixels."""
+def conv_block(
+    inputs: int, outputs: int, kernel: int = 3, stride: int = 1, norm: Norm = nn.BatchNorm2d
+) -> nn.Sequential:
+    """Make a convolution, a norm and ReLU. An even kernel keeps strided cells centred on their pixels."""
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, stride=stride, padding=(kernel - 1) // 2, bias=False),
-        nn.BatchNorm2d(outputs),
+        norm(outputs),
         nn.ReLU(inplace=True),
     )

@@ -44,6 +44,12 @@ class Encoding(NamedTuple):
             )
 
 
+def to_compute_dtype(maps: Tensor) -> Tensor:
+    """Cast cached maps to autocast's type, or without autocast to float32."""
+    device = maps.device.type
+    return maps.to(torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32)
+
+
 def _join(maps: Sequence[Tensor]) -> Tensor:
     """Concatenate with the channels last in memory, as the heads want. `cat` of single crops is not."""
     return torch.cat([each.permute(0, 2, 3, 1) for each in maps]).permute(0, 3, 1, 2)
@@ -81,8 +87,8 @@ class EncodedImages:
         return replace(self, dropout=torch.full_like(self.dropout, rate))
 
     def encoding_by(self, encoder: nn.Module, with_dropout: bool) -> Encoding:
-        """Return one encoder's maps in float32."""
-        encoding = self.encodings[encoder].apply(Tensor.float)
+        """Return one encoder's maps, ready for its head."""
+        encoding = self.encodings[encoder].apply(to_compute_dtype)
         if not with_dropout:
             return encoding
         rates = self.dropout[:, None]

@@ -1,9 +1,10 @@
 """A cheap head for convolutional encoders."""
 
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import torch
 import torch.nn.functional as F
+from timm.layers import LayerNorm2d
 from timm.models import FeatureInfo
 from torch import Tensor, nn
 
@@ -17,7 +18,7 @@ STRIDES = [4, 8, 16, 32]
 
 class _Head(GatedHead):
     def make_detail(self, inputs: int, width: int) -> nn.Module:
-        return conv_block(inputs, width, kernel=1)
+        return conv_block(inputs, width, kernel=1, norm=self.norm)
 
     def forward(self, encoding: Encoding) -> Tensor:
         fine, *coarse = encoding.maps
@@ -32,13 +33,15 @@ class LightCNN(Network):
 
     Args:
         width: Feature channels.
+        norm: The head's normalisation. `layer` depends on no other image, and `batch` is free in an export.
     """
 
     size_multiple = 16
 
-    def __init__(self, width: int = 32, **kwargs: Any) -> None:
+    def __init__(self, width: int = 32, norm: Literal["batch", "layer"] = "batch", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.width = width
+        self.norm = norm
 
     def make_layers(self, classes: int, bands: int) -> None:
         """Make the encoder and the head."""
@@ -50,7 +53,8 @@ class LightCNN(Network):
                 "Use a ConvNeXt, ResNet or MobileNet."
             )
         fine, *coarse = stages.channels()[-4:]
-        self.head = _Head(inputs=sum(coarse), detail_inputs=fine, width=self.width)
+        norm = LayerNorm2d if self.norm == "layer" else nn.BatchNorm2d
+        self.head = _Head(inputs=sum(coarse), detail_inputs=fine, width=self.width, norm=norm)
         self.classifier = nn.Conv2d(self.width, classes, 1)
 
     def feature_maps(self, image: Tensor) -> Encoding:

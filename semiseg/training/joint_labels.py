@@ -14,6 +14,8 @@ MOST_DAMPING = 1.5
 """Nats. Beyond this, a class would be damped out of the cells where the teachers are sure of it."""
 SHARE_MOMENTUM = 0.98
 SMALLEST_SHARE = 1e-5
+FEWEST_DICE_CELLS = 8
+"""A soft label gives every class a little mass. One with less than this in a batch is absent from it."""
 
 
 @dataclass(frozen=True)
@@ -21,16 +23,18 @@ class JointLabels:
     """Settings of the soft label that both teachers make together.
 
     Args:
-        temperature: Divides the teachers' weighted mean of log-probabilities.
+        temperature: Sharpens the teachers' weighted mean of probabilities.
         damping: How strongly a class is held back once it grows past its share at the end of the warm-up.
+        dice: Weight of a Dice loss on that label, without which the common classes crowd out small ones.
     """
 
     temperature: float = 0.5
     damping: float = 12.0
+    dice: float = 0.0
 
     def __post_init__(self) -> None:
         require_positive(temperature=self.temperature)
-        require_within(0, None, damping=self.damping)
+        require_within(0, None, damping=self.damping, dice=self.dice)
 
 
 def resize_logits(logits: Tensor, size: Sequence[int]) -> Tensor:
@@ -41,10 +45,14 @@ def resize_logits(logits: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def joint_logits(logits: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
-    """Return the logits of the teachers' weighted geometric mean, at the last one's resolution."""
+    """Return the logits of the teachers' weighted mean probabilities, at the last one's resolution.
+
+    In a mean of logits, the weaker teacher could overrule the other just by being sure of itself.
+    """
     size = logits[-1].shape[-2:]
-    terms = [weight * resize_logits(each, size) for each, weight in zip(logits, weights, strict=True)]
-    return sum(terms[1:], start=terms[0])
+    pairs = zip(logits, weights, strict=True)
+    terms = [weight * resize_logits(each, size).softmax(1) for each, weight in pairs]
+    return sum(terms[1:], start=terms[0]).clamp(min=1e-8).log()
 
 
 class ClassDamping(nn.Module):

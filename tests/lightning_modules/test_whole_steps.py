@@ -192,7 +192,7 @@ def test_direct_mutual_learning_keeps_the_average_and_the_weight(tmp_path, scene
 
 
 def test_mutual_learning_with_joint_labels(tmp_path, scenes):
-    joint = {"temperature": 0.5, "damping": 0.4}
+    joint = {"temperature": 0.5, "damping": 0.4, "dice": 0.7}
     method, batch = parts(tmp_path, scenes, RML, **PAIR, rectify=False, joint=joint, cnn_weight=0.3)
     (labeled, pool), box = batch, batch.unlabeled.box[0]
     vit = method.teachers["transformer"](pool.weak).logits
@@ -201,7 +201,9 @@ def test_mutual_learning_with_joint_labels(tmp_path, scenes):
         return F.interpolate(logits, vit.shape[-2:], mode="bilinear").log_softmax(1)
 
     valid = at_cells(pool.valid, vit)
-    log_joint = 0.3 * on_grid(method.teachers["cnn"](pool.weak).logits) + 0.7 * on_grid(vit)
+    log_joint = (
+        0.3 * on_grid(method.teachers["cnn"](pool.weak).logits).exp() + 0.7 * on_grid(vit).exp()
+    ).log()
     reference = method.warmup_teachers["transformer"](pool.weak).logits.softmax(1)
     bias = torch.zeros(5, 1, 1)
     for index in range(5):
@@ -216,4 +218,7 @@ def test_mutual_learning_with_joint_labels(tmp_path, scenes):
     for student in method.students.values():
         on_strong = on_grid(student(pasted(pool.strong[0], box)).logits)
         plain = plain + labelled_loss(student, labeled) - (soft * on_strong).sum() / pasted(valid, box).sum()
+        p = on_strong.exp() * pasted(valid, box)[:, None]
+        present = [(p[:, c], soft[:, c]) for c in range(5) if soft[:, c].sum() >= 8]
+        plain = plain + 0.7 * sum(1 - 2 * (a * b).sum() / (a + b).sum() for a, b in present) / len(present)
     assert_same_step(method, method.losses(batch), plain)
