@@ -41,7 +41,7 @@ def train(batches: Iterable[Batch], encoder: str, classes: int, bf16: bool) -> P
         return F.interpolate(logits, images.shape[-2:], mode="bilinear")
 
     for step, (labeled, pool) in enumerate(batches):
-        image, mask, weak, valid, strong, boxes = (each.to(DEVICE) for each in (*labeled, *pool[:4]))
+        image, mask, weak, valid, strong, boxes = (each.to(DEVICE) for each in (*labeled[:2], *pool[:4]))
         phases.ended("data wait")
         with torch.autocast(DEVICE.type, torch.bfloat16, enabled=bf16):
             with torch.no_grad():
@@ -69,8 +69,8 @@ def train(batches: Iterable[Batch], encoder: str, classes: int, bf16: bool) -> P
     return phases
 
 
-def pillow_views(path: Path, crop: int) -> list[Tensor]:
-    """A weak view and two strong ones: resized whole before the crop, and sent as floats."""
+def pillow_views(path: Path, crop: int, strong: int) -> list[Tensor]:
+    """A weak view and some strong ones: resized whole before the crop, and sent as floats."""
     image = Image.open(path).convert("RGB")
     scale = random.uniform(0.5, 2)
     image = image.resize([round(side * scale) for side in image.size], Image.Resampling.BILINEAR)
@@ -78,7 +78,7 @@ def pillow_views(path: Path, crop: int) -> list[Tensor]:
     weak = transforms.RandomHorizontalFlip()(transforms.RandomCrop(crop)(image))
     jitter = transforms.RandomApply([transforms.ColorJitter(0.5, 0.5, 0.5, 0.25)], 0.8)
     views = [weak]
-    for _ in range(2):
+    for _ in range(strong):
         view = transforms.RandomGrayscale(0.2)(jitter(weak))
         views.append(
             view.filter(ImageFilter.GaussianBlur(np.random.uniform(0.1, 2)))

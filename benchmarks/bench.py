@@ -42,7 +42,8 @@ class Bench:
         self, name: str, dataset: str, labeled: Sequence[str], foreign: bool = False
     ) -> list[str]:
         """The other training images are the pool, which is listed without its masks."""
-        pool = [image_of(line) for line in self.lines(dataset, "train") if line not in labeled]
+        has_label = set(map(image_of, labeled))
+        pool = [image for image in map(image_of, self.lines(dataset, "train")) if image not in has_label]
         if foreign:
             pool += self._foreign_images(dataset, round(len(pool) * FOREIGN_SHARE / (1 - FOREIGN_SHARE)))
         sets = {"labeled": labeled, "unlabeled": pool}

@@ -2,8 +2,9 @@
 
 import os
 import random
+import shutil
 import tempfile
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,9 @@ from semiseg.acquisition.scoring import PoolScorer
 from semiseg.batch import Views
 from semiseg.datamodules.loaders import InOrder, make_loader
 from semiseg.datamodules.module import SegmentationData
-from semiseg.inference.predictions import plan_outputs, write_predictions
+from semiseg.inference.outputs import plan_outputs
+from semiseg.inference.predictions import write_predictions
 from semiseg.inference.streaming import batched, load
-from semiseg.io.folders import find_images
 from semiseg.lightning_modules.evaluation import StoredModel
 from semiseg.model import Model
 from semiseg.networks.upsampling import upsampled_cross_entropy
@@ -31,6 +32,7 @@ from semiseg.runtime import hardware
 from semiseg.runtime.process import isolated, usable_cores
 from semiseg.workflows.evaluate import score
 from semiseg.workflows.signature import find_config, parse
+from semiseg.workflows.stored_data import inherit_settings
 from semiseg.workflows.training_run import TrainingRun
 from semiseg.workflows.training_settings import with_defaults
 
@@ -118,47 +120,57 @@ def loss(classes: int, side: int, tiled: bool) -> Result:
     return {"per second": 2 / sorted(times)[2], "GB": memory.peak()}
 
 
-def loading(root: Path, crop: int, count: int, ours: bool) -> Result:
-    """One loader process making a weak and two strong views of each image."""
+def loading(root: Path, crop: int, count: int, strong: int, cache_gb: float | None) -> Result:
+    """One loader process making views of each image, after a first pass. Without `cache_gb`, in Pillow."""
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
     random.seed(0)
-    data = SegmentationData(root=str(root), crop_size=crop)
+    data = SegmentationData(root=str(root), crop_size=crop, cache_gb=cache_gb or 0)
     data.scan()
-    batches, pool = data.training_batches(Views(strong=2)), data.catalog.unlabeled
+    batches, pool = data.training_batches(Views(strong=strong)), data.catalog.unlabeled
+    batches.unlabeled_views(range(len(pool)), positions=range(len(pool)))
     start = now()
     for draw in range(count):
-        if ours:
+        if cache_gb is not None:
             batches.unlabeled_views([draw], positions=[0])
         else:
-            baseline.pillow_views(root / pool[draw % len(pool)], crop)
+            baseline.pillow_views(root / pool[draw % len(pool)], crop, strong)
     return {"per second": count / (now() - start)}
 
 
-def inference(root: Path, job: str) -> Result:
-    """The latest `fit` case's model on the validation images. Loading the model is not timed."""
-    model, folder = Model(root.parent / "latest.ckpt"), root / "images" / "val"
-    network, names = model.networks["model"], find_images(folder)
-    data = SegmentationData(root=str(root), classes=model.classes)
+def inference(checkpoint: Path, job: str, count: int) -> Result:
+    """A model on its validation images, repeated to `count`. Loading the model is not timed."""
+    model, folder = Model(checkpoint), Path(tempfile.mkdtemp(dir=os.environ["SEMISEG_CACHE"]))
+    network = model.networks[model.record.best]
+    data = SegmentationData(**inherit_settings({}, model.record.data))
     data.scan(spec=model.spec)
-    batches = [
-        batch.to(DEVICE) for _, batch in batched((load(folder / name, model.spec) for name in names), DEVICE)
-    ]
-    os.environ["SEMISEG_CACHE"] = tempfile.mkdtemp(dir=root.parent)
+    distinct = [load(sample.file, model.spec) for sample in data.catalog.val]
+    data.catalog.val = list(islice(cycle(data.catalog.val), count))
+    batches = [batch.to(DEVICE) for _, batch in batched(islice(cycle(distinct), count), DEVICE)]
+    images, masks = folder / "images", folder / "masks"
+    names = [f"{index}{sample.file.suffix}" for index, sample in enumerate(data.catalog.val)]
+    images.mkdir()
+    masks.mkdir()
+    for name, sample in zip(names, data.catalog.val, strict=True):
+        shutil.copy(sample.file, images / name)
+    os.environ["SEMISEG_CACHE"] = str(folder / "cache")
 
     def bare(count: int) -> None:
         with torch.inference_mode(), hardware.autocast(DEVICE):
             for batch in islice(batches, count):
                 network(batch)
 
+    def predict() -> None:
+        write_predictions(model, plan_outputs([images], masks, bands=3, pages=None).masks, masks)
+
     trainer = {"devices": 1, "enable_progress_bar": False}
     jobs = {
         "bare network": lambda: bare(len(batches)),
-        "predict": lambda: write_predictions(model, plan_outputs([folder], root.parent / job)),
+        "predict": predict,
         "validate": lambda: score(StoredModel(model), data, "val", trainer=trainer, device=DEVICE),
-        "pool scoring": lambda: PoolScorer(network, model.spec)(folder, names, {}),
+        "pool scoring": lambda: PoolScorer(network, model.spec)(images, names, {}),
     }
     bare(2)
     start = now()
     jobs[job]()
-    return {"per second": len(names) / (now() - start)}
+    return {"per second": count / (now() - start)}

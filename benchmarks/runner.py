@@ -67,7 +67,7 @@ def _fingerprint(words: Sequence[str]) -> str:
         if flag == "--config":
             parts.append(read_settings(find_config(value)))
         elif value.endswith(".txt"):
-            parts.append([flag, Path(value).read_text()])
+            parts.append([flag, Path(value).read_text().replace(f"{Path(value).parent}/", "")])
         elif flag in ("--ckpt_path", "--labels_from"):
             parts.append(re.findall(r"_([0-9a-f]{12})\b", value))  # The settings of the run that it lies in.
         elif flag != "--data.root" and not flag.endswith("cache_gb"):

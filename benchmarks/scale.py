@@ -69,7 +69,12 @@ def main(folder: Path) -> None:
     ]
     for network in sys.argv[1:] or ("cnn", "transformer"):
         measure(
-            f"Predicting 10,000 x 10,000 pixels with the {network}", "predict", *files, "--network", network
+            f"Predicting 10,000 x 10,000 pixels with the {network}",
+            "predict",
+            *files,
+            "--resolution=keep",
+            "--network",
+            network,
         )
 
 

@@ -79,15 +79,23 @@ def tables(groups: list[str], folder: Path, gpu: bool, rehearsal: bool) -> Itera
         yield f"Upsampling and loss, forward and backward, 150 classes at {side}", rows
     if "loading" in groups:
         large = write_scenes(folder / "large", 1, 4, 1, 0, size=size if rehearsal else (1024, 2048))
-        rows = [
-            (title, ours, "loading", (large, 798, 4 if rehearsal else 40, ours))
-            for title, ours in (("Pillow", False), ("semiseg", True))
-        ]
-        yield "Loading 1024x2048 PNGs into a weak and two strong views of 798, one core", rows
+        for side, strong in ((798, 2), (518, 1)):
+            rows = [
+                (
+                    title,
+                    cache_gb is not None,
+                    "loading",
+                    (large, side, 4 if rehearsal else 60, strong, cache_gb),
+                )
+                for title, cache_gb in (("Pillow", None), ("decoding each time", 0), ("decoding once", 1))
+            ]
+            yield f"Loading 1024x2048 PNGs into a weak and {strong} strong views of {side}, one core", rows
     if "inference" in groups:
         measure(("", True, "fit", (root, "unimatch_v2", (1, 1), 21, vit, shape)))
         jobs = ("bare network", "predict", "validate", "pool scoring")
-        yield f"Inference, DPT, {size[0]}x{size[1]}", [(job, True, "inference", (root, job)) for job in jobs]
+        count = 4 if rehearsal else 1000 if gpu else 32
+        rows = [(job, True, "inference", (folder / "latest.ckpt", job, count)) for job in jobs]
+        yield f"Inference, DPT, {size[0]}x{size[1]}", rows
 
 
 def measure(row: Row) -> dict[str, float]:
@@ -124,7 +132,7 @@ def main() -> None:
         f"torch {torch.__version__}, {torch.cuda.get_device_name() if gpu else 'CPU'}, {os.cpu_count()} cores"
     )
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["SEMISEG_CACHE"] = f"{folder}/cache"
+        os.environ["SEMISEG_CACHE"] = tempfile.mkdtemp(dir=folder)
         for title, rows in tables(groups, Path(folder), gpu and not options.rehearsal, options.rehearsal):
             print_table(title, rows)
     for words in (["--help"], ["fit", "--help"]) if "help" in groups else ():

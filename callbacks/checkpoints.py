@@ -9,7 +9,6 @@ from typing import cast
 
 import pytorch_lightning as pl
 import torch
-import torch.distributed as dist
 from pytorch_lightning.callbacks import Checkpoint, Timer
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.utilities.types import STEP_OUTPUT
@@ -19,7 +18,8 @@ from semiseg.inference.checkpoint import with_only_networks
 from semiseg.io.files import JsonObject, atomic_path
 from semiseg.lightning_modules import Method
 from semiseg.runs.folder import RunFolder
-from semiseg.runtime.distributed import all_gather
+from semiseg.runtime.distributed import all_gather, stack_over_ranks
+from semiseg.runtime.host_copy import HostCopy
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
 SECONDS_BEFORE_VALIDATION = 60
@@ -78,7 +78,7 @@ class Checkpoints(Checkpoint):
         self.every_seconds = 60 * every_minutes
         self.best_miou = -1.0
         self._received_signal = 0
-        self._host_group: dist.ProcessGroup | None = None
+        self._earlier_votes: HostCopy | None = None
 
     def state_dict(self) -> JsonObject:
         """Return the best score so far."""
@@ -91,9 +91,8 @@ class Checkpoints(Checkpoint):
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         """Start the timer, and listen for signals."""
         self._saved_at = time.monotonic()
-        if trainer.world_size > 1:
-            # A group on the CPUs lets the ranks agree without waiting for the GPUs.
-            self._host_group = cast(dist.ProcessGroup, dist.new_group(backend="gloo"))
+        # Lightning's own agreement on SIGTERM has nothing left to do, and waits for the device in every step.
+        vars(trainer.fit_loop.epoch_loop)["_broadcast_sigterm_tensor"] = lambda: None
         # These replace Lightning's handlers, which stop one rank alone or save in the middle of a step.
         # Lightning restores the earlier ones when the fit ends.
         if threading.current_thread() is threading.main_thread():
@@ -114,14 +113,15 @@ class Checkpoints(Checkpoint):
             return
         if trainer.global_step >= trainer.max_steps:
             trainer.should_stop = True  # Makes Lightning validate, whatever the interval.
-        longest_gap = self.every_seconds
+        longest_gap, is_last_chance = self.every_seconds, trainer.should_stop
         if trainer.enable_validation:
             batches_until_validation = -batches_done % trainer.val_check_batch  # type: ignore[operator]
             if batches_until_validation == 0 or trainer.should_stop:
                 return  # A run resumed from here would skip that validation, so the save waits for it.
             if batches_until_validation == accumulation:
-                longest_gap = min(longest_gap, SECONDS_BEFORE_VALIDATION)
-        self._save_last(trainer, is_due=time.monotonic() - self._saved_at >= longest_gap)
+                longest_gap, is_last_chance = min(longest_gap, SECONDS_BEFORE_VALIDATION), True
+        is_due = time.monotonic() - self._saved_at >= longest_gap
+        self._save_last(trainer, is_due=is_due, can_wait_a_step=not is_last_chance)
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         """Save, and keep the weights if they are the best so far, or as good."""
@@ -150,13 +150,23 @@ class Checkpoints(Checkpoint):
             raise KeyboardInterrupt
         self._received_signal = number
 
-    def _save_last(self, trainer: pl.Trainer, is_due: bool) -> None:
-        flags = torch.tensor([is_due, self._received_signal])
-        if trainer.world_size > 1:
-            dist.all_reduce(flags, dist.ReduceOp.MAX, group=self._host_group)
-        is_due_anywhere, signal_anywhere = flags.tolist()
+    def _agree(self, trainer: pl.Trainer, votes: list[int], can_wait_a_step: bool) -> list[int]:
+        """Return the largest of each vote over the ranks. Those of the step before cost the GPU no pause."""
+        if trainer.world_size == 1:
+            return votes
+        on_device = torch.tensor(votes).to(trainer.strategy.root_device, non_blocking=True)
+        latest = HostCopy({"votes": stack_over_ranks(on_device)})
+        counted = self._earlier_votes if can_wait_a_step else latest
+        self._earlier_votes = latest
+        return [0] * len(votes) if counted is None else counted.read()["votes"].amax(0).tolist()
+
+    def _save_last(self, trainer: pl.Trainer, is_due: bool, can_wait_a_step: bool = False) -> None:
+        is_due_anywhere, signal_anywhere = self._agree(
+            trainer, [is_due, self._received_signal], can_wait_a_step
+        )
         if not is_due_anywhere and not signal_anywhere:
             return
+        self._earlier_votes = None
         trainer.save_checkpoint(self.run.last, weights_only=False)
         self._saved_at = time.monotonic()
         for logger in trainer.loggers:

@@ -2,10 +2,12 @@
 
 import logging
 import os
+import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from pytorch_lightning.loggers import Logger, WandbLogger
@@ -15,6 +17,9 @@ from semiseg.io.files import JsonObject, write_text
 from semiseg.runs.folder import RunFolder
 from semiseg.runtime import distributed
 
+FINISH_SECONDS = 600
+"""How long a finished run waits for its uploads. What is left stays on disk, for `wandb sync`."""
+TABLE_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
@@ -36,16 +41,29 @@ class Wandb:
 
     def logger(self, run: RunFolder, config: JsonObject, parent: RunFolder | None = None) -> WandbLogger:
         """Make a logger that continues the same W&B run whenever this folder's job is restarted."""
+        import wandb
+
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        os.environ.setdefault("WANDB_FINISH_TIMEOUT", str(FINISH_SECONDS))
+        upload = f"wandb sync {run}/wandb/offline-run-*"
         mode = _mode()
         if mode == "offline":
-            log.info(f"W&B logs offline. After wandb login, run: wandb sync {run}/wandb/offline-run-*")
+            log.info(f"W&B logs offline. After wandb login, run: {upload}")
+        try:
+            return self._start(run, config, parent, mode)
+        except wandb.errors.CommError as error:
+            cause = str(error).partition("\n")[0]
+            log.warning(f"W&B could not start online, and logs offline: {cause}\nLater, run: {upload}")
+            wandb.teardown()  # The client still holds the run's id.
+            return self._start(run, config, parent, "offline")
+
+    def _start(self, run: RunFolder, config: JsonObject, parent: RunFolder | None, mode: str) -> WandbLogger:
         folder_name = run.path.resolve().name
         name, group = self.name or folder_name, self.group
         if parent:
             name = f"{self.name} {folder_name}" if self.name else folder_name
             group = group or f"{parent.path.resolve().name}-{_lasting_id(parent)}"
-        return WandbLogger(
+        logger = WandbLogger(
             name=name,
             save_dir=run.path,
             mode=mode,
@@ -55,6 +73,8 @@ class Wandb:
             group=group,
             config=config,
         )
+        _ = logger.experiment  # Reading it starts the run.
+        return logger
 
 
 def _lasting_id(run: RunFolder) -> str:
@@ -100,7 +120,7 @@ def log_table(
 ) -> None:
     """Log a table."""
     for logger in wandb_loggers(loggers):
-        logger.log_table(key, columns, rows, step=step)
+        _send_table(partial(logger.log_table, key, columns, rows, step=step))
 
 
 def log_results(loggers: Iterable[Logger], metrics: JsonObject, curve: Sequence[JsonObject]) -> None:
@@ -112,7 +132,21 @@ def log_results(loggers: Iterable[Logger], metrics: JsonObject, curve: Sequence[
         if curve:
             table = wandb.Table(columns=list(curve[0]), data=[list(row.values()) for row in curve])
             chart = wandb.plot.line(table, x="labels", y="val/miou", title="mIoU against labels")
-            logger.experiment.log({"rounds/miou_against_labels": chart})
+            _send_table(partial(logger.experiment.log, {"rounds/miou_against_labels": chart}))
+
+
+def _send_table(send: Callable[[], None]) -> None:
+    """Unlike figures and images, a table waits for the server. In an outage, training must not."""
+
+    def attempt() -> None:
+        try:
+            send()
+        except Exception as error:  # The client raises many kinds.
+            log.warning(f"A table did not reach W&B: {error}")
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(TABLE_SECONDS)
 
 
 @contextmanager

@@ -13,11 +13,11 @@ from torch.utils.data import Dataset
 from semiseg import IGNORE
 from semiseg.batch import Batch, Labeled, LabeledBatch, Unlabeled, Views, WholeBatch, WholeImage
 from semiseg.datamodules.augment import rescaled_view, weak_view
+from semiseg.datamodules.decoded import DecodedImages
 from semiseg.datasets.catalog import Catalog
 from semiseg.datasets.samples import Sample
 from semiseg.errors import UserError
 from semiseg.inference.spec import DataSpec
-from semiseg.inference.streaming import load
 from semiseg.inference.tiling import even_spans
 from semiseg.io.cache import MemoryCache
 from semiseg.io.pictures import resize_mask
@@ -67,6 +67,7 @@ class TrainingBatches(Dataset):
     accumulation: int = 1
     partly_labeled: Collection[str] = ()
     """Images with points or scribbles, which are in the pool too."""
+    cache_gb: float = 0.0
 
     def __post_init__(self) -> None:
         self.pool = [*self.catalog.unlabeled, *sorted(self.partly_labeled)] if self.views.strong else []
@@ -77,6 +78,11 @@ class TrainingBatches(Dataset):
         self._labeled_images: MemoryCache[tuple[np.ndarray, np.ndarray]] = MemoryCache(MEMORY_GB)
         self._pool_images: MemoryCache[tuple[np.ndarray, np.ndarray | None]] = MemoryCache(
             MEMORY_GB if self.views.whole else 0
+        )
+        self._decoded = DecodedImages(
+            self.spec,
+            count=len({*self.pool, *(sample.path for sample in self.catalog.labeled)}),
+            gigabytes=0 if self.views.whole else self.cache_gb,
         )
         self._unreadable: set[str] = set()
 
@@ -220,9 +226,11 @@ class TrainingBatches(Dataset):
     def _read_labeled(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         if (cached := self._labeled_images.get(sample.path)) is not None:
             return cached
-        image, _ = self._read(sample.path)
+        image, _ = self._decoded.read(self.catalog.root / sample.path)
         mask = resize_mask(sample.read_mask(), image.shape[:2])
-        self._labeled_images.put(sample.path, (image, mask), size=image.nbytes + mask.nbytes)
+        if self._labeled_images.has_room(image.nbytes + mask.nbytes):
+            image = np.array(image)  # A mapped image would hold its file open.
+            self._labeled_images.put(sample.path, (image, mask), size=image.nbytes + mask.nbytes)
         return image, mask
 
     def _pool_image(self, draw: int) -> tuple[str, np.ndarray, np.ndarray | None]:
@@ -235,7 +243,7 @@ class TrainingBatches(Dataset):
             if path in self._unreadable:
                 continue
             try:
-                image, no_data = self._read(path)
+                image, no_data = self._decoded.read(self.catalog.root / path)
             except UserError as error:
                 log.warning(f"Skipping the unlabelled image {path}: {error}")
                 self._unreadable.add(path)
@@ -243,14 +251,6 @@ class TrainingBatches(Dataset):
                 self._pool_images.put(path, (image, no_data), size=image.nbytes)
                 return path, image, no_data
         raise UserError(f"No unlabelled image could be used, such as {self.pool[0]}. Run `check` to see why.")
-
-    def _read(self, path: str) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return an image and, if it has pixels without data, a mask that is IGNORE on those."""
-        loaded = load(self.catalog.root / path, self.spec)
-        image = loaded.image.permute(1, 2, 0).numpy()
-        if loaded.missing is None:
-            return image, None
-        return image, resize_mask(loaded.missing * np.uint8(IGNORE), image.shape[:2])
 
     @cached_property
     def _strong_views(self) -> StrongViews:

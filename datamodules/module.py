@@ -55,6 +55,7 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
         flip: Mirror half of the crops. Turn it off when left and right are different classes.
         num_workers: Loader processes per device. By default up to 8 beside a GPU, and none on a CPU.
         generate: Without a root, train on generated scenes.
+        cache_gb: Keep the decoded training images on disk, if they all fit in this size. 0 turns that off.
     """
 
     batch_size: int = 8
@@ -64,13 +65,14 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
     flip: bool = True
     num_workers: int | None = None
     generate: bool = False
+    cache_gb: float = 20.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         pl.LightningDataModule.__init__(self)
         require_within(1, None, batch_size=self.batch_size, unlabeled_batch_size=self.unlabeled_batch_size)
         require_within(16, None, crop_size=self.crop_size)
-        require_within(0, None, num_workers=self.num_workers)
+        require_within(0, None, num_workers=self.num_workers, cache_gb=self.cache_gb)
         smallest, largest = self.scale_range
         if not 0 < smallest <= largest:
             raise UserError(
@@ -234,6 +236,7 @@ class SegmentationData(ScaledSource, pl.LightningDataModule):
             ranks=ranks,
             accumulation=accumulation,
             partly_labeled=self.partly_labeled,
+            cache_gb=self.cache_gb,
         )
 
     def train_dataloader(self) -> DataLoader:

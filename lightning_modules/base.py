@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from pytorch_lightning.utilities import move_data_to_device
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
-from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 
 from semiseg.batch import Batch, Labeled, LabeledBatch, Views, WholeBatch
@@ -33,6 +32,7 @@ from semiseg.training.ema import frozen_copy, ramped_decay, update_ema
 from semiseg.training.schedule import WarmupPolynomialLR
 from semiseg.training.statistics import FiniteLossCheck, StepStatistics
 from semiseg.training.strong_views import StrongViews
+from semiseg.training.synced_batch_norm import synchronise_batch_norm
 
 Module = TypeVar("Module", bound=nn.Module)
 TrainingBatch = Batch | LabeledBatch | WholeBatch
@@ -182,7 +182,7 @@ class Method(Evaluator):
         on_several_gpus = self.trainer.world_size > 1 and self.trainer.strategy.root_device.type == "cuda"
         if self.sync_batchnorm and on_several_gpus:
             for student in self.students.values():
-                convert_sync_batchnorm(student).train()  # torch's own drops the activations in timm's norms.
+                synchronise_batch_norm(student)
         uses_cuda_graphs = self.compile_mode in ("reduce-overhead", "max-autotune")
         if uses_cuda_graphs and self.trainer.accumulate_grad_batches > 1:
             raise UserError(

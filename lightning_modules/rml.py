@@ -227,26 +227,32 @@ class RobustMutualLearning(Method):
     def teach(self, name: str, batch: Batch, student_encoding: Encoding) -> TeacherLogits:
         """Return a learner's logits on the weak view. Update its prototypes too."""
         labeled, pool = batch
+        count = len(labeled.image)
         with self.labeler(name) as labeler:
-            weak = labeler.encode(pool.weak)
-            features, live = labeler.decode(weak)
             if not self.rectify:
+                live = labeler(pool.weak).logits
                 return TeacherLogits(live, unrectified=live, rectified=live)
-            if labeler.frozen and not self.cached_features:  # The student's encoder has just seen them.
-                labeled_encoding = student_encoding.apply(lambda maps: maps[: len(labeled.image)])
+            if labeler.frozen and not self.cached_features:
+                # The student's encoder has just seen the labelled images.
+                seen = student_encoding.apply(lambda maps: maps[:count])
+                both = Encoding.concatenate([seen, labeler.encode(pool.weak)])
             else:
-                labeled_encoding = labeler.encode(labeled.image)
-            labeled_features = labeler.pixel_features(labeled_encoding)
+                both = labeler.encode(concatenate([labeled.image, pool.weak]))
+            all_features, all_logits = labeler.decode(both)
+        features, live = all_features[count:], all_logits[count:]
 
         truth = resize_nearest(labeled.mask, live.shape[-2:])
         valid = resize_nearest(pool.valid, live.shape[-2:])
         predicted = live.max(1).indices.masked_fill(~valid, IGNORE)
-        self.prototypes[name].update(torch.cat([labeled_features, features]), torch.cat([truth, predicted]))
+        self.prototypes[name].update(all_features, torch.cat([truth, predicted]))
 
         unrectified = live
         if self.stages:
             stage_teacher = self.stage_teachers[name]
-            encoding = weak if stage_teacher.frozen else stage_teacher.encode(pool.weak)
+            if stage_teacher.frozen:
+                encoding = both.apply(lambda maps: maps[count:])
+            else:
+                encoding = stage_teacher.encode(pool.weak)
             unrectified = stage_teacher.decode(encoding).logits
         rectified = self.prototypes[name].rectify(features, unrectified)
         is_changed = rectified.max(1).indices != unrectified.max(1).indices

@@ -22,6 +22,13 @@ VIT = {
 GUIDED = VIT | {"class_path": "semiseg.networks.GuidedViT"}
 NO_BATCHNORM = {"class_path": "semiseg.networks.DPT", "init_args": {"encoder": "test_vit", "weights": False}}
 CNN = {"class_path": "semiseg.networks.DeepLabV2", "init_args": {"encoder": "test_resnet", "weights": False}}
+SMP = CNN | {"class_path": "semiseg.networks.Smp"}
+LIGHT_CNN = CNN | {"class_path": "semiseg.networks.LightCNN"}
+SETR = NO_BATCHNORM | {"class_path": "semiseg.networks.SETR"}
+
+
+def small_encoder(name):
+    return "test_vit" if "vit" in name else "test_resnet"
 
 
 def with_args(network, **args):

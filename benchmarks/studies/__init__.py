@@ -2,7 +2,19 @@
 
 from studies.choosing_labels import first_labels, rounds
 from studies.default_recipe import cost, headline, robustness, second_network
+from studies.deployment import students, suspects
 from studies.published_methods import ccssl, trainable_networks
 
-IN_ORDER = (cost, headline, second_network, robustness, first_labels, ccssl, trainable_networks, rounds)
+IN_ORDER = (
+    cost,
+    headline,
+    suspects,
+    students,
+    second_network,
+    robustness,
+    first_labels,
+    ccssl,
+    trainable_networks,
+    rounds,
+)
 STUDIES = {study.__name__: study for study in IN_ORDER}

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from semiseg.acquisition.summaries import summarise_predictions
+from semiseg.acquisition.summaries import of_image, summarise_predictions
 from semiseg.errors import UserError
 
 Array = Tensor | ArrayLike
@@ -168,7 +168,7 @@ class Descriptors:
             pixels = _floats(each, f"Probability map {index}", "C, H, W").flatten(1)
             if not _are_distributions(pixels.T):
                 raise UserError(f"Probability map {index} does not sum to 1 over axis 0. Apply a softmax.")
-            summaries.append(summarise_predictions(pixels, pixels.max(0).indices))
+            summaries.append(of_image(summarise_predictions(pixels[None]), 0))
         return replace(cls.stack(summaries), embeddings=_embeddings(embeddings))
 
 

@@ -1,6 +1,7 @@
 """One streaming pass over a pool, which reduces each image to a few small tensors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from semiseg.acquisition.summaries import describe, embed, group_patches
+from semiseg.acquisition.summaries import Summary, describe_batch, embed_batch, group_batch, of_image
 from semiseg.datasets.catalog import Catalog
 from semiseg.datasets.resolution import measure_value_range
 from semiseg.errors import UserError
@@ -19,13 +20,14 @@ from semiseg.inference.spec import DataSpec
 from semiseg.inference.streaming import Loaded, batched, load, read_ahead
 from semiseg.inference.tiling import even_spans
 from semiseg.io.cache import DiskCache
+from semiseg.io.files import file_identity
 from semiseg.io.images import read_image
 from semiseg.io.tensors import digest, load_tensors, save_tensors, weights_digest
 from semiseg.model import Model
-from semiseg.networks import Network, Output
+from semiseg.networks import Network
 from semiseg.runtime import distributed, hardware
+from semiseg.runtime.host_copy import HostCopy
 
-Summary = dict[str, Tensor]
 CACHE_GB = 8
 SUMMARY_VERSION = 2
 """Part of each cache key. Raise it when what a summary holds changes."""
@@ -69,7 +71,7 @@ class PoolScorer:
     def __call__(
         self, root: Path, paths: Sequence[str], masks: Mapping[str, Callable[[], np.ndarray]]
     ) -> dict[str, Summary]:
-        """Return, on every rank, the summaries of the readable `paths`. `masks` reads the labelled ones'."""
+        """Return the readable images' summaries to the first rank. `masks` reads the labelled ones'."""
 
         def mask_of(path: str) -> Tensor | None:
             return torch.tensor(masks[path]()) if self.trained and path in masks else None
@@ -79,7 +81,7 @@ class PoolScorer:
         missing: dict[Path, tuple[str, str]] = {}
         for path in paths[distributed.rank() :: distributed.world_size()]:
             mask = mask_of(path)
-            key = digest(scorer_digest, _file_identity(root / path), "" if mask is None else mask)
+            key = digest(scorer_digest, file_identity(root / path), "" if mask is None else mask)
             if cached := load_tensors(cache, key):
                 summaries[path] = {name: tensor.clone() for name, tensor in cached.items()}
             else:
@@ -92,21 +94,29 @@ class PoolScorer:
             disable=not missing or distributed.rank() > 0,
             mininterval=1,
         )
+        for group, of_batch in self._summarise_batches(images):
+            for index, loaded in enumerate(group):
+                path, key = missing[loaded.path]
+                summaries[path] = of_image(of_batch, index, mask_of(path))
+                save_tensors(cache, key, summaries[path])
+
+        gathered = {path: each for share in distributed.gather(summaries) for path, each in share.items()}
+        return {path: gathered[path] for path in paths if path in gathered}
+
+    def _summarise_batches(self, images: Iterable[Loaded]) -> Iterator[tuple[list[Loaded], Summary]]:
+        """Yield each batch's summary once the next batch is queued, so that a GPU always has work."""
         device = self.network.mean.device
+        queued: deque[tuple[list[Loaded], HostCopy]] = deque()
         # A CPU gains little from batches, and without them any sharding gives the same bits.
         for group, batch in batched(images, device, one_by_one=device.type == "cpu"):
             with torch.inference_mode(), hardware.autocast(device):
-                of_encoder, output = self._run(batch.to(device))
-            for index, loaded in enumerate(group):
-                path, key = missing[loaded.path]
-                summaries[path] = of_encoder[index]
-                if output is not None:
-                    summaries[path] |= describe(output.features[index], output.logits[index], mask_of(path))
-                save_tensors(cache, key, summaries[path])
-
-        for share in distributed.all_gather(summaries):
-            summaries |= share
-        return {path: summaries[path] for path in paths if path in summaries}
+                on_device = batch.to(device, non_blocking=device.type == "cuda")
+                queued.append((group, HostCopy(self._run(on_device))))
+            if len(queued) > 1:
+                earlier_group, copy = queued.popleft()
+                yield earlier_group, copy.read()
+        for group, copy in queued:
+            yield group, copy.read()
 
     def _digest(self) -> str:
         weights = weights_digest(self.network if self.trained else self.network.backbone)
@@ -120,8 +130,8 @@ class PoolScorer:
         resized = F.interpolate(loaded.image[None], UNTRAINED_SIZE, mode="bilinear", antialias=True)
         return Loaded(path, image=resized[0], size=UNTRAINED_SIZE)
 
-    def _run(self, images: Tensor) -> tuple[list[Summary], Output | None]:
-        """Return what the encoder says of each image and, if trained, the batch's features and logits.
+    def _run(self, images: Tensor) -> Summary:
+        """Summarise what the encoder says of a batch and, if trained, its features and logits.
 
         A large image is run in tiles, whose maps are thinned out and joined to the size of one tile's.
         """
@@ -141,16 +151,6 @@ class PoolScorer:
                     tokens.append(encoding.token.float())
             joined_rows.append([torch.cat(parts, dim=-1) for parts in zip(*row, strict=True)])
         deepest, *decoded = (torch.cat(parts, dim=-2) for parts in zip(*joined_rows, strict=True))
-        class_tokens = torch.stack(tokens).mean(0) if tokens else [None] * len(images)
-        summaries = [
-            group_patches(feature_map) | {"embedding": embed(feature_map, token)}
-            for feature_map, token in zip(deepest, class_tokens, strict=True)
-        ]
-        return summaries, Output(*decoded) if decoded else None
-
-
-def _file_identity(path: Path) -> str:
-    if not path.is_file():
-        return "absent"
-    status = path.stat()
-    return f"{path.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        class_tokens = torch.stack(tokens).mean(0) if tokens else None
+        summary = group_batch(deepest) | {"embedding": embed_batch(deepest, class_tokens)}
+        return summary | describe_batch(*decoded) if decoded else summary

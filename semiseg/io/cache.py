@@ -100,8 +100,12 @@ class MemoryCache(Generic[Value]):
         """Return the value, or None if it was not kept."""
         return self._values.get(key)
 
+    def has_room(self, size: int) -> bool:
+        """Tell whether a value of `size` bytes would be kept."""
+        return size <= self._free_bytes
+
     def put(self, key: Hashable, value: Value, size: int) -> None:
         """Keep a value of `size` bytes, if there is room."""
-        if size <= self._free_bytes:
+        if self.has_room(size):
             self._free_bytes -= size
             self._values[key] = value

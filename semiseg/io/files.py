@@ -95,3 +95,11 @@ def short_hash(parts: Iterable[object]) -> str:
     """Hash the text of some values, to 12 hexadecimal digits."""
     text = "\n".join(str(part) for part in parts)
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:12]
+
+
+def file_identity(path: Path) -> str:
+    """Return a text that changes whenever a file is written or replaced."""
+    if not path.is_file():
+        return "absent"
+    status = path.stat()
+    return f"{path.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

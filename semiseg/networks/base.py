@@ -100,6 +100,8 @@ class Network(nn.Module):
     def timm_options(self) -> JsonObject:
         """Return the arguments for timm that this network's settings call for."""
         options: JsonObject = {"drop_path_rate": self.drop_path} if self.drop_path else {}
+        if self.encoder.startswith("swin"):
+            options["strict_img_size"] = False
         if isinstance(self.weights, str):
             options["pretrained_cfg_overlay"] = {"file": self.weights, "custom_load": False}
         return options
@@ -185,7 +187,9 @@ class Network(nn.Module):
 
     def compile_training(self, mode: str | None) -> None:
         """Compile the two halves apart, since methods add noise between them."""
-        for name in ("feature_maps", "pixel_features"):
+        # Students and teachers share these functions, and past its limit torch goes back to eager.
+        torch._dynamo.config.recompile_limit = 64
+        for name in ("feature_maps", "decode"):
             setattr(self, name, torch.compile(getattr(self, name), dynamic=False, mode=mode))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -53,7 +54,9 @@ class _Head(nn.Module):
 
 
 def _upsample(features: Tensor, size: Sequence[int]) -> Tensor:
-    return F.interpolate(features, size, mode="bilinear", align_corners=True)
+    # CUDA's autocast would make these, the head's largest maps, float32.
+    with torch.autocast(features.device.type, enabled=False):
+        return F.interpolate(features, size, mode="bilinear", align_corners=True)
 
 
 class DPT(PlainViT):

@@ -63,6 +63,8 @@ class LightCNN(Network):
         # The deepest stage needs an even grid.
         padding = (0, self.size_multiple * (columns % 2), 0, self.size_multiple * (rows % 2))
         stages = self.backbone(F.pad(image, padding, mode="replicate"))[-4:]
+        if getattr(self.backbone, "output_fmt", None) == "NHWC":  # As Swin's are.
+            stages = [stage.permute(0, 3, 1, 2) for stage in stages]
         fine, second, third, deepest = (_normalise_channels(stage) for stage in stages)
         coarse = [F.avg_pool2d(second, 2), third, F.interpolate(deepest, scale_factor=2, mode="bilinear")]
         fine = fine[..., : CELLS_PER_TOKEN * rows, : CELLS_PER_TOKEN * columns]

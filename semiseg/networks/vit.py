@@ -1,12 +1,15 @@
 """Plain Vision Transformers as encoders."""
 
+from contextlib import nullcontext
 from typing import cast
 
+import torch
 from timm.models import VisionTransformer
-from torch import Tensor
+from torch import Tensor, nn
 
 from semiseg.networks.base import Network
 from semiseg.networks.encoding import Encoding
+from semiseg.networks.repeatable import BicubicByMatrices
 
 DINOV2_SMALL = "vit_small_patch14_dinov2.lvd142m"
 
@@ -18,8 +21,12 @@ class PlainViT(Network):
 
     def make_backbone(self, bands: int) -> int:
         """Set `backbone` and return its width."""
-        encoder = self.create_encoder(bands, dynamic_img_size=True, num_classes=0, global_pool="")
+        encoder = self.create_encoder(bands, dynamic_img_size=True, num_classes=0)
         self.backbone = cast(VisionTransformer, encoder)
+        # An encoder that was pretrained with pooling, as EVA02 is, has its last norm behind that.
+        if not isinstance(getattr(encoder, "fc_norm", nn.Identity()), nn.Identity):
+            encoder.norm, encoder.fc_norm = encoder.fc_norm, nn.Identity()
+        self.backbone.attn_pool = None  # type: ignore[assignment]
         self.size_multiple = self.backbone.patch_embed.patch_size[0]
         self.smallest_side = 4 * self.size_multiple
         depth = len(self.backbone.blocks)
@@ -29,14 +36,16 @@ class PlainViT(Network):
     def feature_maps(self, image: Tensor) -> Encoding:
         """Return the four blocks' patch tokens as maps, and the last block's class token."""
         distinct_blocks = sorted(set(self.blocks))
-        outputs = self.backbone.forward_intermediates(
-            image,
-            indices=distinct_blocks,
-            return_prefix_tokens=True,
-            norm=True,
-            output_fmt="NLC",
-            intermediates_only=True,
-        )
+        must_repeat = self.backbone.training and torch.are_deterministic_algorithms_enabled()
+        with BicubicByMatrices() if must_repeat else nullcontext():
+            outputs = self.backbone.forward_intermediates(
+                image,
+                indices=distinct_blocks,
+                return_prefix_tokens=True,
+                norm=True,
+                output_fmt="NLC",
+                intermediates_only=True,
+            )
         grid = [side // self.size_multiple for side in image.shape[-2:]]
         maps, class_token = {}, None
         for block, tokens in zip(distinct_blocks, outputs, strict=True):

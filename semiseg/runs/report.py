@@ -53,7 +53,7 @@ def render_report(
     scored = [run for run in runs if "val/miou" in run.metrics or "test/miou" in run.metrics]
     template = files("semiseg.runs").joinpath("report.html").read_text(encoding="utf-8")
     return jinja2.Template(template, autoescape=True, trim_blocks=True).render(
-        verdict=_verdict(*folders.values(), runs=runs, review=review) if len(folders) == 1 else None,
+        verdict=_verdict(next(iter(folders.values())), runs, review) if len(folders) == 1 else None,
         review=review,
         unreviewed=unreviewed,
         jpeg_url=_jpeg_url,

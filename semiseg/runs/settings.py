@@ -21,6 +21,7 @@ MAY_CHANGE = (
     "data.root",
     "data.download",
     "data.num_workers",
+    "data.cache_gb",
     # What these lead to is compared instead, by the hashes of the sets.
     "data.labeled",
     "data.unlabeled",

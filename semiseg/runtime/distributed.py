@@ -33,6 +33,23 @@ def mean_over_ranks(values: Tensor) -> Tensor:
     return sum_over_ranks(values) / world_size()
 
 
+def stack_over_ranks(values: Tensor) -> Tensor:
+    """Stack a tensor of every rank, in rank order and without gradient."""
+    stacked = values.new_zeros(world_size(), *values.shape)
+    stacked[rank()] = values.detach()
+    if world_size() > 1:
+        dist.all_reduce(stacked)  # Unlike gathering, every backend can do this on a GPU.
+    return stacked
+
+
+def gather(item: Item) -> list[Item]:
+    """Return every rank's item to the first rank, in rank order, and nothing to the others."""
+    items = [item] * world_size() if rank() == 0 else []
+    if world_size() > 1:
+        dist.gather_object(item, items or None, dst=0)
+    return items
+
+
 def all_gather(item: Item) -> list[Item]:
     """Return every rank's item, in rank order."""
     items = [item] * world_size()

@@ -8,6 +8,7 @@ from semiseg.errors import UserError
 from semiseg.networks.encoding import EncodedImages, Images
 from semiseg.pseudo_labels import PseudoLabels
 from semiseg.runtime.distributed import mean_over_ranks, sum_over_ranks
+from semiseg.runtime.host_copy import HostCopy
 
 PREVIEWED_IMAGES = 4
 
@@ -63,23 +64,18 @@ class FiniteLossCheck:
     """
 
     def __init__(self) -> None:
-        self._unchecked: list[tuple[list[str], Tensor]] = []
-        self._copied: torch.Event | None = None
+        self._unchecked: list[tuple[list[str], HostCopy]] = []
 
     def add(self, losses: dict[str, Tensor]) -> None:
         """Start copying a batch's losses to the host."""
         values = sum_over_ranks(torch.stack([loss.float() for loss in losses.values()]))
-        self._unchecked.append((list(losses), values.to("cpu", non_blocking=values.is_cuda)))
-        if values.is_cuda:
-            self._copied = torch.cuda.current_stream().record_event()
+        self._unchecked.append((list(losses), HostCopy({"losses": values})))
 
     def check(self, step: int) -> None:
         """Raise an error that names the first loss since the last call that is not finite."""
-        if self._copied is not None:
-            self._copied.synchronize()
         unchecked, self._unchecked = self._unchecked, []
-        for names, values in unchecked:
-            for name, value in zip(names, values, strict=True):
+        for names, copy in unchecked:
+            for name, value in zip(names, copy.read()["losses"], strict=True):
                 if not value.isfinite():
                     raise UserError(
                         f"The loss {name!r} became {float(value)} at step {step + 1}. Teachers and "

@@ -40,7 +40,7 @@ def review_run(folder: RunFolder, root: str | None = None) -> Review:
     model = Model(folder.best, resolution="keep")
     labeled, val, test = _labeled_images(model, folder, root)
     on_labeled, on_val, on_test = (_compare(model, samples) for samples in (labeled, val, test))
-    review = Review(labels_checked=len(labeled) + len(val))
+    review = Review(labels_checked=len(labeled))
 
     scored, on_scored = (test, on_test) if test else (val, on_val)
     if len(scored) >= FEWEST_TO_RESAMPLE:
@@ -58,7 +58,6 @@ def review_run(folder: RunFolder, root: str | None = None) -> Review:
                 review.failures.append(_draw(model, by_path[path], f"The worst for {result.name}"))
     # A model has learnt its training labels, so their disagreement is on another scale.
     review.suspects = _suspects(model, labeled, on_labeled)
-    review.labels_checked = len(labeled)
     return review
 
 
@@ -117,7 +116,7 @@ def _class_results(
     mistakes = np.array([image.mistakes() for image in on_val])
     training_images = np.count_nonzero([image.areas() for image in on_labeled], axis=0)
     results = []
-    for index in np.flatnonzero(unions):
+    for index in np.flatnonzero(unions).tolist():
         worst = np.argsort(-mistakes[:, index], kind="stable")[:IMAGES_NAMED]
         result = ClassResult(
             name=classes[index],

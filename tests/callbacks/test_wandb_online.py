@@ -22,6 +22,9 @@ class StandIn(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         request = json.loads(gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body)
         answer = {}
+        if self.server.is_down:
+            self.send_error(503)
+            return
         if self.path.endswith("/file_stream"):
             self.server.streams.setdefault(self.path.split("/")[-2], []).append(request)
         elif request["query"].split()[1].startswith("CreateArtifact"):
@@ -45,9 +48,9 @@ class StandIn(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def streams(tmp_path, monkeypatch):
+def server(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), StandIn)
-    server.streams = {}
+    server.streams, server.is_down = {}, False
     threading.Thread(target=server.serve_forever, daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
     wandb.teardown()
@@ -57,9 +60,15 @@ def streams(tmp_path, monkeypatch):
     for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / name))
     write_netrc_auth(host=address, api_key="a" * 40)  # As `wandb login` does.
-    yield server.streams
+    yield server
+    server.is_down = False
     wandb.teardown()
     server.shutdown()
+
+
+@pytest.fixture
+def streams(server):
+    return server.streams
 
 
 def test_after_login_a_preempted_run_says_so_and_goes_on_online(
@@ -87,3 +96,19 @@ def test_each_trial_of_a_sweep_has_its_own_folder(tmp_path, scenes, streams, mon
         wandb.teardown()
         assert tiny.read(tmp_path / "run" / trial / "metrics.json")["finished"]
     assert streams.keys() == {"first", "second"}
+
+
+@pytest.mark.parametrize("from_the_start", [False, True])
+def test_an_outage_loses_no_training(tmp_path, scenes, server, monkeypatch, capsys, from_the_start):
+    server.is_down = from_the_start
+    monkeypatch.setattr(pl.Callback, "on_train_batch_start", lambda *_: setattr(server, "is_down", True))
+    monkeypatch.setattr("semiseg.callbacks.wandb_run.TABLE_SECONDS", 0.5)
+    monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "1")
+    if from_the_start:
+        monkeypatch.setenv("WANDB_INIT_TIMEOUT", "3")
+    options = tiny.config(tmp_path / "run", "Supervised", scenes, trainer={"val_check_interval": 2})
+    tiny.run("fit", *options, "--config=wandb")
+    assert tiny.read(tmp_path / "run/metrics.json")["finished"]
+    assert [*tiny.history(tmp_path / "run")["loss/total"]] == [1, 2, 3, 4]
+    assert any(b"test/miou" in path.read_bytes() for path in tmp_path.glob("run/wandb/*/*.wandb"))
+    assert ("wandb sync" in capsys.readouterr().err) or not from_the_start

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+import pytorch_lightning as pl
 import torch
 
 from semiseg import lightning_modules
@@ -166,6 +167,43 @@ def test_compiled_networks_train_as_eager_ones(tmp_path, scenes, monkeypatch):
         tiny.fit(tmp_path / str(compiled), "UniMatchV2", scenes, {"compile": compiled})
     assert len(graphs) == 4  # encoder and head, of student and teacher, each whole and once
     torch.testing.assert_close(tiny.weights(tmp_path / "True"), tiny.weights(tmp_path / "False"))
+
+
+@pytest.mark.parametrize(
+    ("cnn", "transformer"),
+    [(tiny.CNN, tiny.GUIDED), (tiny.SMP, tiny.SETR), (tiny.LIGHT_CNN, tiny.VIT)],
+    ids=lambda network: network["class_path"].rpartition(".")[2],
+)
+def test_every_network_compiles_whole_and_only_once_in_each_phase(
+    tmp_path, scenes, monkeypatch, cnn, transformer
+):
+    compile, steps, compiled_at = torch.compile, [], []
+
+    def backend(graph, inputs):
+        compiled_at.append(steps[-1])
+        return graph
+
+    def whole(function, mode, **options):
+        return compile(function, backend=backend, fullgraph=True, **options)
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", whole)
+    monkeypatch.setattr(
+        pl.Callback, "on_train_batch_start", lambda _, trainer, *__: steps.append(trainer.global_step)
+    )
+    networks = {
+        "cnn": tiny.with_args(cnn, dropout=0.1),
+        "transformer": tiny.with_args(transformer, **tiny.NOISE),
+    }
+    model = networks | {"compile": True, "warmup": 0.25, "joint": {"dice": 1.0}}
+    tiny.fit(
+        tmp_path / "run",
+        "RobustMutualLearning",
+        scenes,
+        model,
+        trainer={"max_steps": 8, "val_check_interval": 4},
+    )
+    assert set(compiled_at) == {0, 2}  # The first step of the warm-up, and the first after it.
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from semiseg.networks.smp import Decoder
 from semiseg.networks.vit import DINOV2_SMALL
 from semiseg.training.ema import frozen_copy, update_ema
 
+SWIN = "swin_tiny_patch4_window7_224"
 NETWORKS = {
     **{kind.__name__: (kind, {"encoder": "test_vit"}) for kind in (DPT, GuidedViT, LightViT, SETR)},
     "LightCNN": (LightCNN, {"encoder": "test_convnext"}),
@@ -38,6 +39,54 @@ def test_every_network_takes_any_size_and_trains_all_its_parameters(name):
         key for key, weight in network.named_parameters() if weight.requires_grad and weight.grad is None
     ] == []
     assert kind(**network.as_settings()["init_args"]).as_settings() == network.as_settings()
+
+
+@pytest.mark.parametrize(
+    ("kind", "encoder"),
+    [
+        (DPT, "eva02_tiny_patch14_224"),
+        (GuidedViT, DINOV2_SMALL),
+        (DeepLabV2, "resnet18"),
+        *[
+            (kind, encoder)
+            for kind in (Smp, LightCNN)
+            for encoder in ("resnet18", "convnext_atto", "mobilenetv3_small_050", "pvt_v2_b0", SWIN)
+        ],
+    ],
+)
+def test_every_encoder_of_the_manual_loads_its_weights_and_steps(tmp_path, kind, encoder):
+    torch.save(timm.create_model(encoder).state_dict(), tmp_path / "weights.pt")
+    network = kind(encoder=encoder, weights=str(tmp_path / "weights.pt")).build(3)
+    before = frozen_copy(network)
+    optimizer = torch.optim.SGD(network.parameters(), lr=0.1)
+    network(images(2, 3, 70, 100)).logits.square().mean().backward()
+    optimizer.step()
+    assert [key for key, weight in network.named_parameters() if weight.grad is None] == []
+    assert not torch.equal(next(network.backbone.parameters()), next(before.backbone.parameters()))
+
+
+def test_deterministic_training_resizes_the_position_embedding_as_timm_does():
+    network, batch = LightViT(encoder="test_vit", weights=False).build(2), images(1, 3, 64, 112)
+
+    def output_and_gradient():
+        maps = network.encode(batch).maps[-1]
+        return maps, torch.autograd.grad(maps[:, 0].sum(), network.backbone.pos_embed)
+
+    usual = output_and_gradient()
+    torch.use_deterministic_algorithms(True)
+    try:
+        torch.testing.assert_close(output_and_gradient(), usual, atol=1e-4, rtol=1e-3)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_cached_features_of_one_precision_are_not_served_for_another():
+    network = LightViT(encoder="test_vit", weights=False, frozen=True, cache_gb=0.1).build(3)
+    batch, maps = images(1, 3, 64, 64), []
+    for dtype in (torch.bfloat16, torch.float16):
+        with torch.autocast("cpu", dtype):
+            maps.append(network.encode_cached(batch).maps[-1])
+    assert not torch.equal(*maps)
 
 
 def test_dpt_has_the_published_size():

@@ -17,7 +17,7 @@ def test_every_config_runs_on_a_miniature(tmp_path, scenes, name):
     options = ["--config", name] if "model" in settings else ["--config", "quickstart", "--config", name]
     for key, value in settings.get("model", {}).get("init_args", {}).items():
         if isinstance(value, dict) and "class_path" in value:
-            encoder = "test_vit" if "vit" in value["init_args"]["encoder"] else "test_resnet"
+            encoder = tiny.small_encoder(value["init_args"]["encoder"])
             options += [f"--model.{key}.encoder={encoder}", f"--model.{key}.weights=false"]
     if dataset := settings.get("data", {}).get("dataset"):
         make_miniature(dataset, root := tmp_path / "data")

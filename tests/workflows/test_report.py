@@ -15,7 +15,8 @@ import semiseg
 from semiseg import IGNORE
 from semiseg.datasets.scenes import write_scenes
 from semiseg.inference.disagreement import Disagreement, suspicion
-from semiseg.io.pictures import write_mask
+from semiseg.io.legend import LINE_HEIGHT
+from semiseg.io.pictures import PALETTE, write_mask
 from semiseg.runs.folder import RunFolder
 from semiseg.runs.review import central_90_percent, resampled_mious
 from semiseg.workflows.reviewing import review_run
@@ -81,6 +82,16 @@ def test_the_page_answers_in_order_and_agrees_with_the_runs_scores(tmp_path, tra
     ious = [each.iou for each in review.classes]
     assert ious == sorted(ious) and np.mean(ious) == pytest.approx(metrics["val/miou"], abs=0.01)
     assert all("val" in each.path for each in review.failures) and review.failures
+
+
+def test_every_overlay_has_a_legend_and_training_labels_are_drawn(trained):
+    review = review_run(RunFolder(trained))
+    assert all("train" in each.path for each in review.suspects) and review.suspects
+    pictures = [each.picture for each in (*review.failures, *review.suspects)]
+    pictures += [Image.open(trained / f"pictures/{name}.png") for name in ("validation", "pseudo_labels")]
+    for picture in pictures:
+        last_line = np.array(picture.convert("RGB"))[-LINE_HEIGHT:]
+        assert np.median(last_line) == 255 and any((last_line == each).all(2).any() for each in PALETTE[:5])
 
 
 def test_the_advised_commands_run(tmp_path, scenes):
