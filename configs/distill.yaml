@@ -16,4 +16,6 @@ data:
   scale_range: [0.75, 1.5]
 trainer:
   max_steps: 6000
-  val_check_interval: 0.1
+  val_check_interval: 0.25
+  # On a CPU, this network trains more slowly in bfloat16.
+  precision: 32

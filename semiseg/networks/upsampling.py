@@ -58,6 +58,17 @@ def _class_indices(labels: Tensor, classes: int) -> Tensor:
     return labels.long().clamp(max=classes - 1)
 
 
+def _max_over_classes(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Do as `logits.max(1)`, which a CPU does not vectorise."""
+    if not logits.is_cpu:
+        return logits.max(1)
+    top, last = logits.amax(1, keepdim=True), logits.shape[1] - 1
+    # Counted from the last class, so that the first wins a tie.
+    places = torch.arange(last, -1, -1, dtype=logits.dtype)[:, None, None]
+    is_top = torch.eq(logits, top, out=torch.empty_like(logits))
+    return top[:, 0], last - is_top.mul_(places).amax(1)
+
+
 @torch.no_grad()
 def upsampled_argmax(logits: Tensor, size: Sequence[int], confidence: bool = True) -> tuple[Tensor, Tensor]:
     """Return labels (uint8) and their softmax probabilities, [B, *size], for logits [B, C, h, w].
@@ -68,7 +79,7 @@ def upsampled_argmax(logits: Tensor, size: Sequence[int], confidence: bool = Tru
     probabilities = logits.new_empty(labels.shape if confidence else (0,), dtype=torch.float32)
     for rows, columns, tile in _tiles(logits, size):
         where = (..., rows.pixels, columns.pixels)
-        top, labels[where] = tile.max(1)
+        top, labels[where] = _max_over_classes(tile)
         if confidence:  # The largest softmax value is 1 / sum(exp(logits - top)).
             probabilities[where] = tile.sub_(top[:, None]).exp_().sum(1).reciprocal_()
     return labels, probabilities

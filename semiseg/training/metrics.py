@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics.classification import MulticlassConfusionMatrix
 
 from semiseg import IGNORE
 from semiseg.runtime.distributed import sum_over_ranks
@@ -15,29 +14,27 @@ RESAMPLES = 200
 
 
 class ConfusionMatrix:
-    """Pixel counts with the truth in rows and the prediction in columns."""
+    """Pixel counts with the truth in rows and the prediction in columns.
+
+    torchmetrics' own is ten times slower on a CPU. On Apple's GPUs, or in deterministic mode, it takes memory
+    for pixels times classes squared.
+    """
 
     def __init__(self, classes: int, device: torch.device) -> None:
         self.classes = classes
-        at_least_two = max(2, classes)  # torchmetrics refuses a single class.
-        self.metric = MulticlassConfusionMatrix(at_least_two, ignore_index=IGNORE, validate_args=False)
-        self.metric.to(device)
+        self._counts = torch.zeros(classes, classes, dtype=torch.long, device=device)
 
     def add(self, prediction: Tensor, truth: Tensor) -> None:
         """Count the pixels of two label maps of the same shape."""
         chunks = (labels.flatten().split(PIXELS_AT_ONCE) for labels in (prediction, truth))
         for predicted, true in zip(*chunks, strict=True):
-            # In these cases torchmetrics would take memory for pixels times classes squared.
-            if torch.are_deterministic_algorithms_enabled() or true.is_mps:
-                counts = self.metric.confmat
-                cells = (true.long() * len(counts) + predicted)[true != IGNORE]
-                counts += cells.bincount(minlength=counts.numel()).view_as(counts)
-            else:
-                self.metric.update(predicted.long(), true.long())
+            cells = true.int() * self.classes + predicted
+            counts = cells.bincount(minlength=(IGNORE + 1) * self.classes)
+            self._counts += counts.view(-1, self.classes)[: self.classes]
 
     def total(self) -> Tensor:
         """Return the matrix over all ranks."""
-        return sum_over_ranks(self.metric.confmat)[: self.classes, : self.classes].cpu()
+        return sum_over_ranks(self._counts).cpu()
 
 
 def class_ious(confusion: Tensor) -> list[float | None]:

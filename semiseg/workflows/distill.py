@@ -140,10 +140,9 @@ def _measure(model: Model, run: TrainingRun, device: torch.device) -> JsonObject
     data = copy.copy(run.data)
     data.spec, catalog = model.spec, data.catalog
     split = "test" if catalog.test else "val" if catalog.val else None
+    trainer = run.settings["trainer"] | {"precision": None}  # Each model is scored as it would be used.
     scores = (
-        score(StoredModel(model, cached=True), data, split, trainer=run.settings["trainer"], device=device)
-        if split
-        else {}
+        score(StoredModel(model, cached=True), data, split, trainer=trainer, device=device) if split else {}
     )
     loaded, seconds = load(catalog.labeled[0].file, model.spec), []
     for _ in range(1 + TIMED_CALLS):
