@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import tempfile
+from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import pytorch_lightning as pl
 import torch
 import yaml
 from measuring import DEVICE, GPU, Memory, Phases, now
+from turns import wait_until_alone
 
 import semiseg
 from semiseg.acquisition.scoring import PoolScorer
@@ -37,14 +39,24 @@ from semiseg.workflows.training_run import TrainingRun
 from semiseg.workflows.training_settings import with_defaults
 
 Result = dict[str, float]
+COMPILING_STEPS = 3 if GPU else 0
 WORKERS = min(8, usable_cores() - 1) if GPU else 0
 
 
-class _Stopwatch(pl.Callback):
-    def __init__(self) -> None:
-        self.phases, self.memory, self.peak = Phases(), Memory(), 0.0
+class _Timed(Exception):
+    """Ends a fit before it saves its checkpoints."""
 
-    def on_train_batch_start(self, *_: Any) -> None:
+
+class _Stopwatch(pl.Callback):
+    def __init__(self, steps: int) -> None:
+        self.phases, self.memory, self.steps = Phases(), Memory(), steps
+
+    def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
+        if trainer.global_step == COMPILING_STEPS:
+            torch.cuda.empty_cache()
+            wait_until_alone()
+            self.phases = Phases()
+            self.memory.forget_peak()
         self.phases.ended("data wait")
 
     def on_before_backward(self, *_: Any) -> None:
@@ -53,19 +65,19 @@ class _Stopwatch(pl.Callback):
     def on_after_backward(self, *_: Any) -> None:
         self.phases.ended("backward")
 
-    def on_train_batch_end(self, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
         self.phases.ended("update")
-        self.peak = self.memory.peak()
+        if trainer.global_step == self.steps:
+            raise _Timed
 
 
 def _class_names(classes: int) -> list[str]:
     return [f"class{index}" for index in range(classes)]
 
 
-def fit(
-    root: Path, config: str, steps: tuple[int, int], classes: int, vit: str | None, options: list[str]
-) -> Result:
-    """Whole steps of the real `fit`. `steps` is how many to discard and how many to time."""
+def _training_run(
+    root: Path, config: str, steps: int, classes: int, vit: str | None, options: list[str]
+) -> TrainingRun:
     networks = yaml.safe_load(find_config(config).read_text())["model"]["init_args"].keys() & {
         "network",
         "cnn",
@@ -77,19 +89,25 @@ def fit(
     quiet = ["--trainer.limit_val_batches=0", "--trainer.enable_progress_bar=false", "--trainer.devices=1"]
     folder = RunFolder(tempfile.mkdtemp(prefix="fit", dir=root.parent))
     data = [f"--data.root={root}", f"--data.classes={_class_names(classes)}", "--data.working_size=null"]
-    given = parse(
-        semiseg.fit, ["--config", config, *options, *quiet, *data, f"--trainer.max_steps={sum(steps)}"]
-    )
+    given = parse(semiseg.fit, ["--config", config, *options, *quiet, *data, f"--trainer.max_steps={steps}"])
     settings = with_defaults(given) | {"seed_everything": 0, "checkpoint_minutes": 10}
-    run, stopwatch = TrainingRun(settings, folder), _Stopwatch()
+    run = TrainingRun(settings, folder)
     run.scan(Pool(folder))
+    return run
+
+
+def fit(
+    root: Path, config: str, steps: tuple[int, int], classes: int, vit: str | None, options: list[str]
+) -> Result:
+    """Whole steps of the real `fit`. `steps` is how many to discard and how many to time."""
+    total = COMPILING_STEPS + sum(steps)
+    run, stopwatch = _training_run(root, config, total, classes, vit, options), _Stopwatch(total)
     run.trainer_arguments["callbacks"] = [stopwatch]
-    with isolated():
+    with isolated(), suppress(_Timed):
         run.train(DEVICE)
-    folder.best.replace(root.parent / "latest.ckpt")
-    folder.last.unlink()
     pool_images = (run.data.unlabeled_batch_size or run.data.batch_size) * bool(run.method.views.strong)
-    return stopwatch.phases.summary(run.data.batch_size + pool_images, steps[0]) | {"GB": stopwatch.peak}
+    speed = stopwatch.phases.summary(run.data.batch_size + pool_images, steps[0])
+    return speed | {"GB": stopwatch.memory.peak()}
 
 
 def published(
@@ -100,6 +118,7 @@ def published(
     batches = make_loader(
         data.training_batches(Views(strong=2)), InOrder(sum(steps)), workers=WORKERS, pin_memory=GPU
     )
+    wait_until_alone()
     return baseline.train(batches, vit, classes, bf16).summary(2 * batch, steps[0]) | {"GB": memory.peak()}
 
 
@@ -108,6 +127,7 @@ def loss(classes: int, side: int, tiled: bool) -> Result:
     logits = torch.randn(2, classes, side * 8 // 14, side * 8 // 14, device=DEVICE, requires_grad=True)
     labels, memory, times = torch.randint(classes, (2, side, side), device=DEVICE), Memory(), []
     weights = torch.ones_like(labels[:, None], dtype=torch.float32)
+    wait_until_alone()
     for _ in range(5):
         start = now()
         value = (
@@ -129,6 +149,7 @@ def loading(root: Path, crop: int, count: int, strong: int, cache_gb: float | No
     data.scan()
     batches, pool = data.training_batches(Views(strong=strong)), data.catalog.unlabeled
     batches.unlabeled_views(range(len(pool)), positions=range(len(pool)))
+    wait_until_alone()
     start = now()
     for draw in range(count):
         if cache_gb is not None:
@@ -138,8 +159,11 @@ def loading(root: Path, crop: int, count: int, strong: int, cache_gb: float | No
     return {"per second": count / (now() - start)}
 
 
-def inference(checkpoint: Path, job: str, count: int) -> Result:
+def inference(root: Path, vit: str | None, job: str, count: int) -> Result:
     """A model on its validation images, repeated to `count`. Loading the model is not timed."""
+    one_small_step = ["--data.batch_size=1", "--data.crop_size=64", "--model.compile=false"]
+    with isolated():
+        checkpoint = _training_run(root, "supervised", 1, 21, vit, one_small_step).train(DEVICE).checkpoint
     model, folder = Model(checkpoint), Path(tempfile.mkdtemp(dir=os.environ["SEMISEG_CACHE"]))
     network = model.networks[model.record.best]
     data = SegmentationData(**inherit_settings({}, model.record.data))
@@ -171,6 +195,7 @@ def inference(checkpoint: Path, job: str, count: int) -> Result:
         "pool scoring": lambda: PoolScorer(network, model.spec)(images, names, {}),
     }
     bare(2)
+    wait_until_alone()
     start = now()
     jobs[job]()
     return {"per second": count / (now() - start)}

@@ -25,6 +25,10 @@ class Memory:
     def __init__(self) -> None:
         self.before = psutil.Process().memory_info().rss
 
+    def forget_peak(self) -> None:
+        if GPU:
+            torch.cuda.reset_peak_memory_stats()
+
     def peak(self) -> float:
         resident = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - self.before
         return (torch.cuda.max_memory_allocated() if GPU else resident) / 2**30

@@ -21,7 +21,7 @@ from semiseg import cli
 from semiseg.io.files import read_json, write_text
 from semiseg.runs.folder import RunFolder
 from semiseg.runs.settings import read_settings
-from semiseg.runtime.process import tune_process
+from semiseg.runtime.process import tune_process, usable_cores
 from semiseg.workflows.signature import find_config
 
 Result = dict[str, Any]
@@ -40,9 +40,12 @@ def _execute(words: list[str], folder: Path, alone: bool, measure: Measure) -> N
         os.environ["SEMISEG_CACHE"] = str(folder / "cache")
         os.environ.pop("OMP_NUM_THREADS", None)
     torch.set_num_threads(len(os.sched_getaffinity(0)) if alone else 1)
+    multiprocessing.set_start_method(None, force=True)  # Loader workers start as they do for users.
     started = time.monotonic()
     cli.main(words)
     result = measure(RunFolder(folder))
+    if torch.cuda.is_initialized():
+        result["gpu"] = torch.cuda.get_device_name()
     if alone:
         result["seconds"] = time.monotonic() - started
         result["gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
@@ -78,8 +81,8 @@ def _fingerprint(words: Sequence[str]) -> str:
 class Runner:
     """Starts only the runs that `record` lacks, or has for other settings. With no jobs it starts none."""
 
-    def __init__(self, folder: Path, record: Path, jobs: int) -> None:
-        self.folder, self.record, self.jobs = folder, record, jobs
+    def __init__(self, folder: Path, record: Path, jobs: int, accelerator: str = "cpu") -> None:
+        self.folder, self.record, self.jobs, self.accelerator = folder, record, jobs, accelerator
         lines = record.read_text().splitlines() if record.exists() else []
         self._results: dict[str, Result] = {each["name"]: each for each in map(json.loads, lines)}
         self._threads = ThreadPoolExecutor(max(1, jobs))
@@ -137,8 +140,11 @@ class Runner:
         if alone:
             shutil.rmtree(folder, ignore_errors=True)  # Only a whole run can be timed.
         folder.mkdir(parents=True, exist_ok=True)
-        on_cpu = [] if words[0] == "label" else ["--trainer.accelerator=cpu"]
-        command = [*words, *on_cpu, f"--run_dir={folder}"]
+        command = [*words, f"--run_dir={folder}"]
+        if words[0] != "label":
+            command += [f"--trainer.accelerator={self.accelerator}", "--trainer.devices=1"]
+        if words[0] in ("fit", "distill", "rounds") and self.accelerator != "cpu" and not alone:
+            command.append(f"--data.num_workers={max(1, usable_cores() // self.jobs)}")
         process = self._processes.Process(target=_execute, args=(command, folder, alone, measure))
         process.start()
         process.join()

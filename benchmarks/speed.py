@@ -1,7 +1,7 @@
 """Time training, loading and inference beside plain baselines: `python benchmarks/speed.py [GROUP ...]`.
 
-It uses a GPU if there is one. Each row runs in its own process, and its ratios are to the first row
-of its table. Nothing is downloaded.
+It uses a GPU if there is one. Each row is timed alone, in its own process, and its ratios are to the
+first row of its table. Nothing is downloaded.
 """
 
 import argparse
@@ -13,24 +13,27 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from semiseg.runtime.process import tune_process
+from turns import getting_ready
+
+from semiseg.runtime.process import tune_process, usable_cores
 
 GROUPS = ("unimatch", "methods", "loss", "loading", "inference", "help")
 SMALL, BASE = "vit_small_patch14_dinov2.lvd142m", "vit_base_patch14_dinov2.lvd142m"
+MOST_AT_ONCE = 12
 PHASES = ("data wait", "forward", "backward", "update")
 Row = tuple[str, bool, str, tuple[Any, ...]]
 """A title, whether it gets semiseg's process settings, a function in `cases`, and its arguments."""
 
 
-def run_case(ours: bool, function: str, arguments: tuple[Any, ...]) -> dict[str, float]:
+def run_case(lock: Path, ours: bool, function: str, arguments: tuple[Any, ...]) -> dict[str, float]:
     if ours:
         tune_process()
     multiprocessing.set_start_method(None, force=True)  # loader workers start as they do for users
-    with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere):
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere), getting_ready(lock):
         import cases
 
         return getattr(cases, function)(*arguments)
@@ -40,12 +43,12 @@ def tables(groups: list[str], folder: Path, gpu: bool, rehearsal: bool) -> Itera
     from semiseg.datasets.scenes import write_scenes
 
     gpu_recipes = gpu or rehearsal
-    batch, crop, steps, size = (4, 518, (8, 20), (720, 960)) if gpu else (2, 224, (2, 8), (360, 480))
+    batch, crop, steps, size = (4, 518, (20, 40), (720, 960)) if gpu else (2, 224, (2, 8), (360, 480))
     shrink = []
     if rehearsal:
         batch, crop, steps, size = 2, 64, (1, 1), (96, 128)
         shrink = ["--data.batch_size=2", "--data.unlabeled_batch_size=2", "--data.crop_size=64"]
-    root = write_scenes(folder / "scenes", 8, 16, 128 if gpu else 32, 0, size=size)
+    root = write_scenes(folder / "scenes", 8, 16, 32, 0, size=size)
     shape = [f"--data.batch_size={batch}", f"--data.unlabeled_batch_size={batch}", f"--data.crop_size={crop}"]
     compiled = ["--model.compile=true"] if gpu else []
     vit = "test_vit" if rehearsal else None
@@ -53,13 +56,17 @@ def tables(groups: list[str], folder: Path, gpu: bool, rehearsal: bool) -> Itera
     sizes = [(SMALL, 21), (SMALL, 150), (BASE, 21), (BASE, 150)] if gpu else [(vit or SMALL, 21)]
     for encoder, classes in sizes if "unimatch" in groups else ():
         plain, ours = (
-            (root, steps, classes, encoder, batch, crop),
+            (root, (4, 12) if gpu else steps, classes, encoder, batch, crop),
             (root, "unimatch_v2", steps, classes, encoder),
         )
         rows: list[Row] = [("published, fp32", False, "published", (*plain, False))]
         rows += [("published, bf16", False, "published", (*plain, True))] if gpu_recipes else []
         rows += [("semiseg", True, "fit", (*ours, shape))]
         rows += [("semiseg, compiled", True, "fit", (*ours, shape + compiled))] if gpu else []
+        if (encoder, classes) == (SMALL, 21):
+            frozen = [*shape, "--model.network.frozen_blocks=8"]
+            rows += [("8 frozen blocks", True, "fit", (*ours, frozen))]
+            rows += [("and labels alone", True, "fit", (*ours, [*frozen, "--model.unlabeled_weight=0"]))]
         yield f"UniMatch V2, {encoder}, {classes} classes, crop {crop}, {batch}+{batch} images", rows
     for method in (
         ("supervised", "fixmatch", "fixmatch_ccssl", "rml", "cpu/cached") if "methods" in groups else ()
@@ -91,27 +98,21 @@ def tables(groups: list[str], folder: Path, gpu: bool, rehearsal: bool) -> Itera
             ]
             yield f"Loading 1024x2048 PNGs into a weak and {strong} strong views of {side}, one core", rows
     if "inference" in groups:
-        measure(("", True, "fit", (root, "unimatch_v2", (1, 1), 21, vit, shape)))
         jobs = ("bare network", "predict", "validate", "pool scoring")
         count = 4 if rehearsal else 1000 if gpu else 32
-        rows = [(job, True, "inference", (folder / "latest.ckpt", job, count)) for job in jobs]
+        rows = [(job, True, "inference", (root, vit, job, count)) for job in jobs]
         yield f"Inference, DPT, {size[0]}x{size[1]}", rows
 
 
-def measure(row: Row) -> dict[str, float]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(run_case, *row[1:]).result()
-
-
-def print_table(title: str, rows: list[Row]) -> None:
+def print_table(title: str, rows: list[tuple[str, Future[dict[str, float]]]]) -> None:
     print(
         f"\n{title}\n{'':18}{'images/s':>10}{'ratio':>7}{'GB':>7}{'ratio':>7}", *(f"{x:>9}" for x in PHASES)
     )
     first: dict[str, float] = {}
-    for row in rows:
-        result = measure(row)
+    for name, queued in rows:
+        result = queued.result()
         first = first or result
-        line = f"{row[0]:18}{result['per second']:10.2f}{result['per second'] / first['per second']:7.2f}"
+        line = f"{name:18}{result['per second']:10.2f}{result['per second'] / first['per second']:7.2f}"
         if "GB" in result:
             line += f"{result['GB']:7.2f}{result['GB'] / max(first['GB'], 1e-9):7.2f}"
         print(line, *(f"{result[phase]:9.0%}" for phase in PHASES if phase in result), flush=True)
@@ -133,8 +134,16 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SEMISEG_CACHE"] = tempfile.mkdtemp(dir=folder)
-        for title, rows in tables(groups, Path(folder), gpu and not options.rehearsal, options.rehearsal):
-            print_table(title, rows)
+        planned = list(tables(groups, Path(folder), gpu and not options.rehearsal, options.rehearsal))
+        at_once = min(MOST_AT_ONCE, usable_cores()) if gpu or options.rehearsal else 1
+        spawn, lock = multiprocessing.get_context("spawn"), Path(folder) / "turns.lock"
+        with ProcessPoolExecutor(at_once, spawn, max_tasks_per_child=1) as processes:
+            queued = {
+                title: [(name, processes.submit(run_case, lock, *case)) for name, *case in rows]
+                for title, rows in planned
+            }
+            for title, rows in queued.items():
+                print_table(title, rows)
     for words in (["--help"], ["fit", "--help"]) if "help" in groups else ():
         start = time.perf_counter()
         subprocess.run(

@@ -3,12 +3,14 @@
 from studies.choosing_labels import first_labels, rounds
 from studies.default_recipe import cost, headline, robustness, second_network
 from studies.deployment import students, suspects
+from studies.less_arithmetic import less_arithmetic
 from studies.published_methods import ccssl, trainable_networks
 
 IN_ORDER = (
     cost,
     headline,
     suspects,
+    less_arithmetic,
     students,
     second_network,
     robustness,

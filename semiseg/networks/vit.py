@@ -1,12 +1,13 @@
 """Plain Vision Transformers as encoders."""
 
 from contextlib import nullcontext
-from typing import cast
+from typing import Any, Self, cast
 
 import torch
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
+from semiseg.errors import UserError, require_within
 from semiseg.networks.base import Network
 from semiseg.networks.encoding import Encoding
 from semiseg.networks.repeatable import BicubicByMatrices
@@ -15,9 +16,34 @@ DINOV2_SMALL = "vit_small_patch14_dinov2.lvd142m"
 
 
 class PlainViT(Network):
-    """Encodes an image as the normalised outputs of four evenly spaced blocks."""
+    """Encodes an image as the normalised outputs of four evenly spaced blocks.
+
+    Args:
+        frozen_blocks: Do not train the embeddings and this many of the first blocks, which then need no
+            backward pass.
+    """
 
     backbone: VisionTransformer
+
+    def __init__(self, *args: Any, frozen_blocks: int = 0, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        require_within(0, None, frozen_blocks=frozen_blocks)
+        self.frozen_blocks = frozen_blocks
+
+    def build(self, classes: int, bands: int = 3) -> Self:
+        """Make the layers, and freeze the first ones."""
+        super().build(classes, bands)
+        blocks = self.backbone.blocks
+        if self.frozen_blocks >= len(blocks):
+            raise UserError(
+                f"frozen_blocks={self.frozen_blocks}, but {self.encoder!r} has {len(blocks)} blocks. "
+                "Give fewer, or set frozen=true."
+            )
+        if self.frozen_blocks and not self.frozen:
+            self.backbone.requires_grad_(False)
+            for trained in (*blocks[self.frozen_blocks :], self.backbone.norm):
+                trained.requires_grad_(True)
+        return self
 
     def make_backbone(self, bands: int) -> int:
         """Set `backbone` and return its width."""
