@@ -159,11 +159,15 @@ def loading(root: Path, crop: int, count: int, strong: int, cache_gb: float | No
     return {"per second": count / (now() - start)}
 
 
-def inference(root: Path, vit: str | None, job: str, count: int) -> Result:
-    """A model on its validation images, repeated to `count`. Loading the model is not timed."""
+def untrained_inference(root: Path, vit: str | None, job: str, count: int) -> Result:
     one_small_step = ["--data.batch_size=1", "--data.crop_size=64", "--model.compile=false"]
     with isolated():
         checkpoint = _training_run(root, "supervised", 1, 21, vit, one_small_step).train(DEVICE).checkpoint
+    return inference(checkpoint, job, count)
+
+
+def inference(checkpoint: Path, job: str, count: int) -> Result:
+    """A model on its validation images, repeated to `count`. Loading the model is not timed."""
     model, folder = Model(checkpoint), Path(tempfile.mkdtemp(dir=os.environ["SEMISEG_CACHE"]))
     network = model.networks[model.record.best]
     data = SegmentationData(**inherit_settings({}, model.record.data))

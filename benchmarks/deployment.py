@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from scale import measure
-from speed import print_table
+from speed import time_tables
 
 PARTS = ("mosaic", "commands", "runtimes")
 IMAGES = {"teacher": 100, "student": 1000}
@@ -108,7 +108,7 @@ def main() -> None:
         for name, checkpoint in checkpoints.items() if "commands" in options.only else ():
             jobs = ("bare network", "predict", "validate")
             rows = [(job, True, "inference", (checkpoint, job, IMAGES[name])) for job in jobs]
-            print_table(f"The {name}, on {IMAGES[name]:,} images", rows)
+            time_tables({f"The {name}, on {IMAGES[name]:,} images": rows})
         if "runtimes" in options.only:
             time_exports(checkpoints, Path(folder))
 

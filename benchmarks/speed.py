@@ -100,7 +100,7 @@ def tables(groups: list[str], folder: Path, gpu: bool, rehearsal: bool) -> Itera
     if "inference" in groups:
         jobs = ("bare network", "predict", "validate", "pool scoring")
         count = 4 if rehearsal else 1000 if gpu else 32
-        rows = [(job, True, "inference", (root, vit, job, count)) for job in jobs]
+        rows = [(job, True, "untrained_inference", (root, vit, job, count)) for job in jobs]
         yield f"Inference, DPT, {size[0]}x{size[1]}", rows
 
 
@@ -116,6 +116,21 @@ def print_table(title: str, rows: list[tuple[str, Future[dict[str, float]]]]) ->
         if "GB" in result:
             line += f"{result['GB']:7.2f}{result['GB'] / max(first['GB'], 1e-9):7.2f}"
         print(line, *(f"{result[phase]:9.0%}" for phase in PHASES if phase in result), flush=True)
+
+
+def time_tables(planned: dict[str, list[Row]], at_once: int = 1) -> None:
+    """Print each table. `at_once` rows get ready side by side."""
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        tempfile.NamedTemporaryFile() as lock,
+        ProcessPoolExecutor(at_once, spawn, max_tasks_per_child=1) as processes,
+    ):
+        queued = {
+            title: [(name, processes.submit(run_case, Path(lock.name), *case)) for name, *case in rows]
+            for title, rows in planned.items()
+        }
+        for title, rows in queued.items():
+            print_table(title, rows)
 
 
 def main() -> None:
@@ -134,16 +149,9 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SEMISEG_CACHE"] = tempfile.mkdtemp(dir=folder)
-        planned = list(tables(groups, Path(folder), gpu and not options.rehearsal, options.rehearsal))
+        planned = dict(tables(groups, Path(folder), gpu and not options.rehearsal, options.rehearsal))
         at_once = min(MOST_AT_ONCE, usable_cores()) if gpu or options.rehearsal else 1
-        spawn, lock = multiprocessing.get_context("spawn"), Path(folder) / "turns.lock"
-        with ProcessPoolExecutor(at_once, spawn, max_tasks_per_child=1) as processes:
-            queued = {
-                title: [(name, processes.submit(run_case, lock, *case)) for name, *case in rows]
-                for title, rows in planned
-            }
-            for title, rows in queued.items():
-                print_table(title, rows)
+        time_tables(planned, at_once)
     for words in (["--help"], ["fit", "--help"]) if "help" in groups else ():
         start = time.perf_counter()
         subprocess.run(
