@@ -89,6 +89,17 @@ def test_cached_features_of_one_precision_are_not_served_for_another():
     assert not torch.equal(*maps)
 
 
+def test_frozen_blocks_take_no_gradient_and_all_later_layers_do():
+    network = DPT("test_vit", weights=False, frozen_blocks=4).build(3)
+    network(images(2, 3, 64, 64)).logits.sum().backward()
+    trained = {name for name, weight in network.named_parameters() if weight.grad is not None}
+    assert trained == {name for name, weight in network.named_parameters() if weight.requires_grad}
+    parts = {name.split(".")[2] for name in trained if name.startswith("backbone.")}
+    assert parts == {"4", "5", "weight", "bias"}  # The last two blocks, and the norm.
+    with pytest.raises(UserError, match="has 6 blocks"):
+        DPT("test_vit", weights=False, frozen_blocks=6).build(3)
+
+
 def test_dpt_has_the_published_size():
     network = DPT(DINOV2_SMALL, weights=False).build(21)
     never_run = sum(weight.numel() for weight in network.head.lateral[0].parameters())
