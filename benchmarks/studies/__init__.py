@@ -1,6 +1,7 @@
 """The experiments of docs/results.md. Each study queues its runs, and returns what makes its tables."""
 
 from studies.choosing_labels import first_labels, rounds
+from studies.clicks import click_budgets, clicks, point_strategies
 from studies.default_recipe import cost, headline, robustness, second_network
 from studies.deployment import students, suspects
 from studies.less_arithmetic import less_arithmetic
@@ -16,6 +17,9 @@ IN_ORDER = (
     robustness,
     first_labels,
     ccssl,
+    point_strategies,
+    clicks,
+    click_budgets,
     trainable_networks,
     rounds,
 )
