@@ -49,7 +49,7 @@ def train(batches: Iterable[Batch], encoder: str, classes: int, bf16: bool) -> P
                 confidence, labels = scores.softmax(1).amax(1), scores.argmax(1)
             loss = F.cross_entropy(predict(student, image), mask.long(), ignore_index=IGNORE) / 2
             factors = complementary_masks(len(weak), student.backbone.embed_dim, generator).flatten(0, 1)
-            views = predict(student, torch.cat([*map(cutmix, strong, boxes)]), factors).chunk(2)
+            views = predict(student, torch.cat([*map(cutmix, strong, boxes, strict=True)]), factors).chunk(2)
             for logits, box in zip(views, boxes, strict=True):
                 counted = cutmix(valid, box)
                 pixels = F.cross_entropy(logits, cutmix(labels, box), reduction="none")

@@ -40,7 +40,7 @@ def runtimes(path: Path) -> Iterator[tuple[str, Runtime]]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    options.intra_op_num_threads = os.process_cpu_count()
     session = onnxruntime.InferenceSession(path, options)
     yield "ONNX Runtime", lambda image: session.run(["labels"], {"image": image[None]})[0][0]
     if find_spec("openvino"):

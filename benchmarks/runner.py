@@ -39,8 +39,7 @@ def _execute(words: list[str], folder: Path, alone: bool, measure: Measure) -> N
     if alone:
         os.environ["SEMISEG_CACHE"] = str(folder / "cache")
         os.environ.pop("OMP_NUM_THREADS", None)
-    torch.set_num_threads(len(os.sched_getaffinity(0)) if alone else 1)
-    multiprocessing.set_start_method(None, force=True)  # Loader workers start as they do for users.
+    torch.set_num_threads(usable_cores() if alone else 1)
     started = time.monotonic()
     cli.main(words)
     result = measure(RunFolder(folder))

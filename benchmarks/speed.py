@@ -32,7 +32,6 @@ Row = tuple[str, bool, str, tuple[Any, ...]]
 def run_case(lock: Path, ours: bool, function: str, arguments: tuple[Any, ...]) -> dict[str, float]:
     if ours:
         tune_process()
-    multiprocessing.set_start_method(None, force=True)  # loader workers start as they do for users
     with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere), getting_ready(lock):
         import cases
 

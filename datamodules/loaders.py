@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 
@@ -36,6 +37,8 @@ def make_loader(dataset: Dataset, sampler: InOrder, *, workers: int, pin_memory:
         num_workers=workers,
         pin_memory=pin_memory,
         worker_init_fn=_start_worker,
+        # Python's default imports torch and the user's script again in each worker, under another parent.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
     )
 
 

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import IO, Any, Literal, Self, TypeVar, cast
+from typing import IO, Any, Literal, Self, cast
 
 import numpy as np
 import torch
@@ -34,12 +34,11 @@ from semiseg.training.statistics import FiniteLossCheck, StepStatistics
 from semiseg.training.strong_views import StrongViews
 from semiseg.training.synced_batch_norm import synchronise_batch_norm
 
-Module = TypeVar("Module", bound=nn.Module)
 TrainingBatch = Batch | LabeledBatch | WholeBatch
 log = logging.getLogger(__name__)
 
 
-def module_dict(modules: Mapping[str, Module]) -> dict[str, Module]:
+def module_dict[Module: nn.Module](modules: Mapping[str, Module]) -> dict[str, Module]:
     """Make an `nn.ModuleDict` that type checkers read as the dictionary that it stands for."""
     return cast(dict[str, Module], nn.ModuleDict(modules))
 

@@ -79,8 +79,8 @@ class RobustMutualLearning(Method):
 
     def __init__(
         self,
-        cnn: Network | None,
-        transformer: Network,
+        cnn: Network | None = None,
+        transformer: Network | None = None,
         threshold: float = 0.0,
         warmup: float = 0.2,
         stages: int = 2,
@@ -98,6 +98,8 @@ class RobustMutualLearning(Method):
         predictor: Literal["best", "cnn", "transformer"] = "best",
         **kwargs: Any,
     ) -> None:
+        if transformer is None:
+            raise UserError("Mutual learning needs its second learner. Give model.transformer a network.")
         networks = {"transformer": transformer} if cnn is None else {"cnn": cnn, "transformer": transformer}
         for network in networks.values():
             if not dropout:

@@ -5,7 +5,6 @@ import inspect
 import typing
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import TypeVar
 
 from pytorch_lightning.utilities.parsing import collect_init_args
 
@@ -14,8 +13,6 @@ from semiseg.inference.checkpoint import StoredMethod
 from semiseg.io.files import JsonObject
 from semiseg.io.parsing import class_path, constructor_parameters, to_plain
 from semiseg.networks import Network
-
-Kind = TypeVar("Kind", bound=type)
 
 
 def describe_construction(method: object, networks: Mapping[str, Network]) -> StoredMethod:
@@ -35,7 +32,7 @@ def describe_construction(method: object, networks: Mapping[str, Network]) -> St
     return stored
 
 
-def find_class(stored: StoredMethod, base: Kind) -> Kind:
+def find_class[Kind: type](stored: StoredMethod, base: Kind) -> Kind:
     """Return the stored class among `base` and its subclasses. Nothing is imported for a checkpoint."""
     name = stored.class_path.rpartition(".")[2]
     namesakes = [kind for kind in _with_subclasses(base) if kind.__name__ == name]
@@ -48,7 +45,7 @@ def find_class(stored: StoredMethod, base: Kind) -> Kind:
     return base if base in namesakes else (exact or namesakes)[-1]
 
 
-def _with_subclasses(base: Kind) -> Iterator[Kind]:
+def _with_subclasses[Kind: type](base: Kind) -> Iterator[Kind]:
     yield base
     for subclass in typing.cast(list[Kind], base.__subclasses__()):
         yield from _with_subclasses(subclass)

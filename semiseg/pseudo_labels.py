@@ -20,7 +20,7 @@ class PseudoLabels(NamedTuple):
     """False on padding."""
 
     @staticmethod
-    def from_logits(logits: Tensor, valid: Tensor) -> "PseudoLabels":
+    def from_logits(logits: Tensor, valid: Tensor) -> PseudoLabels:
         """Take the likeliest class of logits [B, C, h, w], at the resolution of `valid`."""
         labels, confidence = upsampled_argmax(logits, valid.shape[-2:])
         return PseudoLabels(labels, confidence, valid)
@@ -29,11 +29,11 @@ class PseudoLabels(NamedTuple):
         """Return the valid pixels whose confidence reaches the threshold."""
         return self.valid & (self.confidence >= threshold)
 
-    def mixed(self, box: Tensor) -> "PseudoLabels":
+    def mixed(self, box: Tensor) -> PseudoLabels:
         """Return the labels of the images that `cutmix` makes with the same boxes."""
         return PseudoLabels(*(cutmix(field, box) for field in self))
 
-    def resized(self, size: Sequence[int]) -> "PseudoLabels":
+    def resized(self, size: Sequence[int]) -> PseudoLabels:
         """Return the labels at another resolution."""
         return PseudoLabels(*(resize_nearest(field, size) for field in self))
 

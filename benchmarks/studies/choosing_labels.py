@@ -33,7 +33,7 @@ def first_labels(bench: Bench) -> Tables:
     def tables() -> dict[str, str]:
         rows = [
             ["Labels that `auto` chose", *map(cell, chosen)],
-            ["Gain over random", *map(gain, chosen, random)],
+            ["Gain over random", *map(gain, chosen, random, strict=True)],
         ]
         return {"auto": markdown(["", *TITLES], rows)}
 

@@ -89,7 +89,7 @@ def robustness(bench: Bench) -> Tables:
     }
 
     def tables() -> dict[str, str]:
-        rows = [[title, *map(gain, *pair)] for title, pair in comparisons.items()]
+        rows = [[title, *map(gain, *pair, strict=True)] for title, pair in comparisons.items()]
         return {"robustness": markdown(["Gain over the control", *TITLES], rows)}
 
     return tables

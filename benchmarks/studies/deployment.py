@@ -115,4 +115,6 @@ def suspects(bench: Bench) -> Tables:
         places = [str(1 + listed.index(image)) if image in listed else "missed" for image in faults]
         return [title.partition(",")[0], *places]
 
-    return lambda: {"suspects": markdown(["Place in the list", *FAULTS], map(row, LABELS, TITLES))}
+    return lambda: {
+        "suspects": markdown(["Place in the list", *FAULTS], map(row, LABELS, TITLES, strict=True))
+    }

@@ -102,7 +102,7 @@ def ccssl(bench: Bench) -> Tables:
         rows = [
             ["FixMatch", *map(cell, plain)],
             ["FixMatch+CCSSL", *map(cell, contrastive)],
-            ["Gain", *map(gain, contrastive, plain)],
+            ["Gain", *map(gain, contrastive, plain, strict=True)],
         ]
         return {"ccssl": markdown(["", "CamVid's pool", "30% foreign images"], rows)}
 

@@ -30,7 +30,7 @@ class ClassConfusion:
         counts = self.shares.count_nonzero(1)
         return counts.cumsum(0) - counts
 
-    def without_specks(self, min_share: float) -> "ClassConfusion":
+    def without_specks(self, min_share: float) -> ClassConfusion:
         """Take a class as absent from the images in which it has less than this share."""
         is_kept = self.shares >= min_share
         return ClassConfusion(self.shares * is_kept, self.rows[is_kept[self.shares > 0]])

@@ -1,7 +1,5 @@
 """For each command: print its result, and say what to run next."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from collections.abc import Callable

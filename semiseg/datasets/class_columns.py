@@ -37,7 +37,7 @@ def read_under_header(path: Path, lines: dict[int, str]) -> list[ClassRow] | Non
             rows = {}
             for cells in reader:
                 rows[numbers[start + reader.line_num - 1]] = dict(
-                    zip(titles, map(str.strip, cells), strict=False)
+                    zip(titles, map(str.strip, cells), strict=True)
                 )
             return _read_rows(path, titles, rows)
     return None
@@ -98,7 +98,7 @@ def _read_rows(path: Path, titles: list[str], rows: dict[int, dict[str, str]]) -
     for number, row in rows.items():
         try:
             classes.append(read_row(row))
-        except (KeyError, ValueError, UserError):
+        except KeyError, ValueError, UserError:
             raise UserError(
                 f"{path}, line {number}: {', '.join(row.values())!r} does not fit the header "
                 f"{', '.join(titles)!r}. Correct or remove the line."

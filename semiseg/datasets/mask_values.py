@@ -64,7 +64,7 @@ class _Histogram:
             following += 1
         return sorted(common, key=lambda value: (value < 0, abs(value)))
 
-    def renamed(self, new_values: dict[int, int]) -> "_Histogram":
+    def renamed(self, new_values: dict[int, int]) -> _Histogram:
         result = _Histogram(Counter(), Counter())
         for value, count in self.counts.items():
             result.counts[new_values.get(value, value)] += count

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from tqdm import tqdm
 
@@ -26,11 +26,7 @@ class Versioned(Protocol):
         """Return a name for the thing, and a text that changes whenever its content does."""
 
 
-Item = TypeVar("Item", bound=Path | Versioned)
-Result = TypeVar("Result")
-
-
-def measure_all(
+def measure_all[Item: Path | Versioned, Result](
     measure: Callable[[Item], Result], items: Iterable[Item], *, root: Path, title: str
 ) -> list[Result | UserError]:
     """Return `measure` of each item, or the error that it raised.
@@ -83,7 +79,7 @@ def file_digests(root: Path, images: Collection[str]) -> dict[str, str]:
 def _load(entry: Path | None) -> JsonObject:
     try:
         return read_json(entry) if entry else {}
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
 
 

@@ -70,7 +70,7 @@ def signature_of(image: np.ndarray) -> Signature:
     grey = cv2.resize(grey, (SHRINK * width, SHRINK * height), interpolation=cv2.INTER_AREA)
     thumbnail = cv2.resize(grey.astype(np.float32), (width, height), interpolation=cv2.INTER_AREA)
     detail = cv2.GaussianBlur(thumbnail, (0, 0), 0.5) - cv2.GaussianBlur(thumbnail, (0, 0), 1.2)
-    detail *= 127 / max(float(np.abs(detail).max()), 1.0)
+    detail = detail * (127 / max(float(np.abs(detail).max()), 1.0))
 
     layout = cv2.resize(thumbnail, (17, 16), interpolation=cv2.INTER_AREA)
     # Transposed, so that one hash spans the image and not a strip of sky.
@@ -155,8 +155,8 @@ def _correlation(first: np.ndarray, second: np.ndarray, shift: np.ndarray) -> fl
     if ours.size < SMALLEST_OVERLAP * min(first.size, second.size):
         return 0.0
     # Roots, so that one strong edge, which many scenes share, does not decide.
-    ours, theirs = (np.sign(each) * np.sqrt(np.abs(each)) for each in (ours, theirs))
-    return float((ours * theirs).sum() / max(1e-6, np.linalg.norm(ours) * np.linalg.norm(theirs)))
+    left, right = (np.sign(each) * np.sqrt(np.abs(each)) for each in (ours, theirs))
+    return float((left * right).sum() / max(1e-6, np.linalg.norm(left) * np.linalg.norm(right)))
 
 
 def _measure(path: Path) -> list[tuple[int, str]]:

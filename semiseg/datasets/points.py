@@ -55,7 +55,7 @@ def read_points(file: Path) -> list[Point]:
             if not path or not name:
                 raise ValueError
             point = Point(from_text_cell(path), _pixel(x), _pixel(y), from_text_cell(name))
-        except (IndexError, ValueError, OverflowError):
+        except IndexError, ValueError, OverflowError:
             raise UserError(
                 f"{file}, line {number}: {line!r} is not a path, two pixel positions and a class. "
                 "Correct or remove the line."

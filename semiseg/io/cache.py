@@ -6,11 +6,8 @@ import uuid
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import platformdirs
-
-Value = TypeVar("Value")
 
 
 class DiskCache:
@@ -86,7 +83,7 @@ def _remove(entry: Path) -> None:
             entry.unlink()
 
 
-class MemoryCache(Generic[Value]):
+class MemoryCache[Value]:
     """Keeps the first values that fit in `gigabytes`.
 
     Training reads its items in a cycle, where dropping the oldest would drop the next one needed.

@@ -173,7 +173,7 @@ def open_image(path: Path) -> Iterator[Image.Image | tifffile.TiffFile]:
             tifffile.TiffFile(stream) if is_tiff(path) else _open_with_pillow(stream) as file,
         ):
             yield file
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except Image.UnidentifiedImageError as error:
         raise UserError(f"Cannot read the image {path}: unknown format. Replace or remove it.") from error

@@ -6,11 +6,11 @@ import inspect
 import os
 import pkgutil
 import re
+import types
 import typing
-import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace
@@ -20,7 +20,6 @@ from semiseg.io.files import JsonObject
 
 Settings = Mapping[str, Any]
 """Settings by name, as a config file would give them."""
-Instance = TypeVar("Instance")
 _TYPE_NAMES = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text"}
 
 
@@ -41,9 +40,7 @@ class Parser(ArgumentParser):
     def explaining_errors(self) -> Iterator[None]:
         """Turn a failure to parse into a `UserError` of one sentence."""
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", module="jsonargparse|semiseg", category=DeprecationWarning)
-                yield
+            yield
         except ArgumentError as error:
             flags = [flag for action in self._actions for flag in action.option_strings]
             raise UserError(_explain(str(error), [*flags, *self.known_flags])) from None
@@ -59,7 +56,7 @@ class Parser(ArgumentParser):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Group(Generic[Instance]):
+class Group[Instance]:
     """Settings under one name, such as `data`, which are a class's constructor arguments.
 
     Args:
@@ -176,7 +173,7 @@ def _explain(message: str, flags: Collection[str]) -> str:
     unknown = re.search(
         r"Option '(?P<option>[^']+)' is not accepted"
         r"|Group '(?P<group>[^']+)' does not accept option '(?P<member>[^']+)'"
-        r"|unrecognized arguments: --(?P<flag>[^\s=]+)",
+        r"|unrecognized arguments: --(?P<flag>[^\s=:]+)",
         message,
     )
     if unknown is None:
@@ -192,24 +189,26 @@ def _explain(message: str, flags: Collection[str]) -> str:
 
 
 def _explain_value(message: str, keys: list[str]) -> str:
-    noise = (
-        r"Parser key|Problem with given|Does not validate|Subtypes:|Errors:|Given value|Expected a path"
-        r"|Expected a <class 'NoneType'>|Not a valid subclass|Subclass types|a class path|a dict with"
-    )
-    lines = [line.strip(" -") for line in message.splitlines()]
-    reasons = list(dict.fromkeys(line for line in lines if line and not re.match(noise, line)))
-    reason = ("; ".join(reasons[:3]) or message)[:600].rstrip(".")
-    reason = re.sub(r"a <class '([\w.]+)'>", lambda match: _TYPE_NAMES.get(match[1], f"a {match[1]}"), reason)
-    given = re.search(r"Given value: (.{1,100})$", message, re.MULTILINE)
-    if given and "Got value" not in reason and not given[1].startswith(("NestedArg", "{")):
-        reason += f". Got value: {given[1]}"
-    return f"--{'.'.join(keys)}: {reason}." if keys else f"{reason[:1].upper()}{reason[1:]}."
+    account, _, source = message.partition("Source: ")
+    # The innermost reason comes last.
+    reason = account.partition("Known subclasses:")[0].strip().splitlines()[-1]
+    reason = re.sub(r"^\s*(- \w+: )?", "", reason)[:600].rstrip(".")
+    reason = re.sub(r"Expected type: (.+?)(?=\. Got value|$)", _in_words, reason)
+    sentence = f"--{'.'.join(keys)}: {reason}." if keys else f"{reason[:1].upper()}{reason[1:]}."
+    if "Got value" in reason and (file := re.match(r"config file (.+):(\d+)", source)):
+        sentence += f" It is set in {file[1]}, line {file[2]}."
+    return sentence
+
+
+def _in_words(expected: re.Match[str]) -> str:
+    names = re.sub(r"Literal\[(.*?)\]", r"\1", expected[1]).split(" | ")
+    return "Expected " + " or ".join(_TYPE_NAMES.get(name, name) for name in names)
 
 
 def _setting_names(kind: type, prefix: str = "") -> Iterator[str]:
     for name, parameter in constructor_parameters(kind).items():
         yield prefix + name
-        is_union = typing.get_origin(parameter.annotation) in (typing.Union, type(int | None))
+        is_union = isinstance(parameter.annotation, types.UnionType)
         for member in typing.get_args(parameter.annotation) if is_union else [parameter.annotation]:
             if getattr(member, "__module__", "").startswith("semiseg."):
                 yield from _setting_names(member, prefix=f"{prefix}{name}.")

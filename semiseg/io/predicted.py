@@ -104,5 +104,5 @@ def _notes(path: Path) -> bytes:
             return b""
         with path.open("rb") as file:
             return file.read(HEAD_BYTES)
-    except (OSError, UserError):  # It is reported if it is needed.
+    except OSError, UserError:  # It is reported if it is needed.
         return b""

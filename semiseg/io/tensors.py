@@ -39,7 +39,7 @@ def load_tensors(cache: DiskCache, key: str) -> dict[str, Tensor] | None:
         with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not read them.
             is_damaged = archive.testzip() is not None
         return None if is_damaged else torch.load(path, weights_only=True, mmap=True)
-    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError, zipfile.BadZipFile):
+    except OSError, RuntimeError, EOFError, pickle.UnpicklingError, zipfile.BadZipFile:
         return None
 
 

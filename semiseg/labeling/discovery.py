@@ -103,5 +103,5 @@ def _holds_export(archive: Path) -> bool:
     try:
         with zipfile.ZipFile(archive) as opened:
             return any(EXPORT_MEMBER.search(name.replace("\\", "/")) for name in opened.namelist())
-    except (zipfile.BadZipFile, OSError):
+    except zipfile.BadZipFile, OSError:
         return False

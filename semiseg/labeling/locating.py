@@ -29,7 +29,7 @@ class ExportedName(NamedTuple):
     """Between equal names, the file closest to this folder is meant."""
 
     @classmethod
-    def of(cls, image: AnnotatedImage, near: Path | None = None) -> "ExportedName":
+    def of(cls, image: AnnotatedImage, near: Path | None = None) -> ExportedName:
         """Take the name of an annotated image."""
         return cls(image.name, is_mask=isinstance(image.drawing, MaskFile), near=near)
 

@@ -26,7 +26,7 @@ class Patch(NamedTuple):
     inside: np.ndarray
 
     @classmethod
-    def of(cls, canvas: Image.Image) -> "Patch":
+    def of(cls, canvas: Image.Image) -> Patch:
         """Take what is drawn on a black and white picture of the whole image."""
         box = canvas.getbbox() or (0, 0, 1, 1)
         return cls(box[0], box[1], np.asarray(canvas.crop(box)))
@@ -68,17 +68,17 @@ class Polygon:
     coordinates: list[float]
 
     @classmethod
-    def box(cls, left: float, top: float, right: float, bottom: float) -> "Polygon":
+    def box(cls, left: float, top: float, right: float, bottom: float) -> Polygon:
         """Make an upright rectangle."""
         return cls([left, top, right, top, right, bottom, left, bottom])
 
     @classmethod
-    def ellipse(cls, x: float, y: float, radius_x: float, radius_y: float) -> "Polygon":
+    def ellipse(cls, x: float, y: float, radius_x: float, radius_y: float) -> Polygon:
         """Make an upright ellipse about (x, y)."""
         angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)
         return cls(np.c_[x + radius_x * np.cos(angles), y + radius_y * np.sin(angles)].ravel().tolist())
 
-    def rotated(self, degrees: float, x: float, y: float) -> "Polygon":
+    def rotated(self, degrees: float, x: float, y: float) -> Polygon:
         """Turn it clockwise about (x, y)."""
         cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
         points = (checked_points(self.coordinates) - (x, y)) @ [[cos, sin], [-sin, cos]] + (x, y)

@@ -20,17 +20,17 @@ class Encoding(NamedTuple):
         """The width of the widest map."""
         return max(level.shape[1] for level in self.maps)
 
-    def apply(self, function: Callable[[Tensor], Tensor]) -> "Encoding":
+    def apply(self, function: Callable[[Tensor], Tensor]) -> Encoding:
         """Change the maps and the image alike, as by a crop. The class token is dropped."""
         return Encoding([function(level) for level in self.maps], function(self.image))
 
-    def scale_channels(self, factors: Tensor) -> "Encoding":
+    def scale_channels(self, factors: Tensor) -> Encoding:
         """Multiply every map by `factors` [B, channels]. Narrower maps take the leading channels' factors."""
         maps = [level * factors[:, : level.shape[1], None, None].to(level.dtype) for level in self.maps]
         return self._replace(maps=maps)
 
     @staticmethod
-    def concatenate(parts: Sequence["Encoding"]) -> "Encoding":
+    def concatenate(parts: Sequence[Encoding]) -> Encoding:
         """Join batches."""
         if len(parts) == 1:
             return parts[0]
@@ -77,12 +77,12 @@ class EncodedImages:
     def __len__(self) -> int:
         return len(self.pixels)
 
-    def apply(self, function: Callable[[Tensor], Tensor]) -> "EncodedImages":
+    def apply(self, function: Callable[[Tensor], Tensor]) -> EncodedImages:
         """Change the pixels and every map alike, as by a crop."""
         encodings = {encoder: encoding.apply(function) for encoder, encoding in self.encodings.items()}
         return EncodedImages(function(self.pixels), encodings, self.dropout)
 
-    def with_dropout(self, rate: float) -> "EncodedImages":
+    def with_dropout(self, rate: float) -> EncodedImages:
         """Return the same images with this much channel dropout, which is drawn anew for each student."""
         return replace(self, dropout=torch.full_like(self.dropout, rate))
 
@@ -96,7 +96,7 @@ class EncodedImages:
         return encoding.scale_channels((is_kept / (1 - rates)).to(encoding.image.device))
 
     @staticmethod
-    def concatenate(parts: Sequence["EncodedImages"]) -> "EncodedImages":
+    def concatenate(parts: Sequence[EncodedImages]) -> EncodedImages:
         """Join batches."""
         return EncodedImages(
             pixels=torch.cat([part.pixels for part in parts]),

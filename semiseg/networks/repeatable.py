@@ -34,5 +34,5 @@ def _resize(maps: Tensor, size: Sequence[int], **options: Any) -> Tensor:
         return F.interpolate(identity, (new_cells, cells), **options)[0, 0]
 
     with torch.autocast(maps.device.type, enabled=False):
-        rows, columns = map(weights, maps.shape[-2:], size)
+        rows, columns = map(weights, maps.shape[-2:], size, strict=True)
         return rows @ maps @ columns.T

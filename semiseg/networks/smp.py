@@ -90,6 +90,6 @@ def _can_dilate(encoder: str) -> bool:
     try:
         with torch.random.fork_rng(devices=[]):
             timm.create_model(encoder, features_only=True, output_stride=16)
-    except (TypeError, AssertionError):
+    except TypeError, AssertionError:
         return False
     return True

@@ -73,15 +73,15 @@ class RunFolder:
         return str(self.path)
 
     @property
-    def control(self) -> "RunFolder":
+    def control(self) -> RunFolder:
         """The run on the labels alone."""
         return RunFolder(self.path / "control")
 
-    def round(self, number: int) -> "RunFolder":
+    def round(self, number: int) -> RunFolder:
         """Return the folder of one round."""
         return RunFolder(self.path / f"round_{number:02d}")
 
-    def rounds(self) -> dict[int, "RunFolder"]:
+    def rounds(self) -> dict[int, RunFolder]:
         """Return the rounds that have begun, by number and in order."""
         paths = sorted(self.path.glob("round_[0-9][0-9]"))
         return {int(path.name.removeprefix("round_")): RunFolder(path) for path in paths}

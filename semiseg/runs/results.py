@@ -5,14 +5,11 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from semiseg.errors import UserError
 from semiseg.io.files import JsonObject, atomic_path
 from semiseg.runs.folder import RunFolder
 from semiseg.runs.settings import read_settings, result_settings
-
-Item = TypeVar("Item")
 
 
 class Run:
@@ -49,7 +46,7 @@ def find_runs(folder: RunFolder, name: str) -> list[Run]:
     return runs
 
 
-def group_by(items: Iterable[Item], key: Callable[[Item], object]) -> list[list[Item]]:
+def group_by[Item](items: Iterable[Item], key: Callable[[Item], object]) -> list[list[Item]]:
     """Group items whose keys read the same, in the order that they first appear."""
     groups = defaultdict(list)
     for item in items:

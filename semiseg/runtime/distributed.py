@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch.distributed as dist
 from torch import Tensor
-
-Item = TypeVar("Item")
 
 
 def world_size() -> int:
@@ -42,7 +39,7 @@ def stack_over_ranks(values: Tensor) -> Tensor:
     return stacked
 
 
-def gather(item: Item) -> list[Item]:
+def gather[Item](item: Item) -> list[Item]:
     """Return every rank's item to the first rank, in rank order, and nothing to the others."""
     items = [item] * world_size() if rank() == 0 else []
     if world_size() > 1:
@@ -50,7 +47,7 @@ def gather(item: Item) -> list[Item]:
     return items
 
 
-def all_gather(item: Item) -> list[Item]:
+def all_gather[Item](item: Item) -> list[Item]:
     """Return every rank's item, in rank order."""
     items = [item] * world_size()
     if world_size() > 1:
@@ -58,7 +55,7 @@ def all_gather(item: Item) -> list[Item]:
     return items
 
 
-def broadcast(item: Item) -> Item:
+def broadcast[Item](item: Item) -> Item:
     """Return the first rank's item on every rank."""
     items = [item]
     if world_size() > 1:

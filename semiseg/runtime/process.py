@@ -35,7 +35,7 @@ _LIGHTNING_ADVICE = (
 
 def usable_cores() -> int:
     """Count the cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def cores_of_rank(ranks_on_node: int) -> int:

@@ -13,7 +13,7 @@ from semiseg.networks.guided_vit import smooth_within_edges
 
 WIDTH = 384
 MOST_FITTED = 20_000
-WEIGHT_DECAY = 0.03
+WEIGHT_DECAY = 0.2
 CELLS_PER_TOKEN = 4
 COLOUR_CONTRAST = 4.0
 """Neighbouring cells mix their labels unless their colours are this many times a standard deviation apart."""
@@ -71,7 +71,7 @@ class Whitening:
 
 @dataclass(frozen=True)
 class LinearProbe:
-    """Logistic regression on whitened tokens."""
+    """Logistic regression on whitened tokens. Every class weighs the same, as it does in mIoU."""
 
     weights: Tensor  # [width, C]
     bias: Tensor  # [C]
@@ -81,7 +81,9 @@ class LinearProbe:
         """Learn from features [N, width] and labels [N]. A class without a label is never predicted."""
         with torch.inference_mode(False), torch.enable_grad():
             features, labels = features.clone(), labels.clone()
-            absent = torch.where(labels.bincount(minlength=classes) > 0, 0.0, -30.0)
+            counts = labels.bincount(minlength=classes)
+            absent = torch.where(counts > 0, 0.0, -30.0)
+            class_weights = 1 / counts.clamp(min=1)
             weights = torch.zeros(features.shape[1], classes, requires_grad=True)
             bias = torch.zeros(classes, requires_grad=True)
             optimiser = torch.optim.LBFGS(
@@ -90,8 +92,8 @@ class LinearProbe:
 
             def closure() -> Tensor:
                 optimiser.zero_grad()
-                total = F.cross_entropy(features @ weights + bias + absent, labels, reduction="sum")
-                loss = (total + WEIGHT_DECAY * weights.square().sum() / 2) / len(labels)
+                loss = F.cross_entropy(features @ weights + bias + absent, labels, weight=class_weights)
+                loss = loss + WEIGHT_DECAY * weights.square().sum() / (2 * len(labels))
                 loss.backward()
                 return loss
 

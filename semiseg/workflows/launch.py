@@ -40,7 +40,7 @@ class Hardware:
     num_nodes: int = 1
 
     @classmethod
-    def of(cls, trainer: Settings) -> "Hardware":
+    def of(cls, trainer: Settings) -> Hardware:
         """Take the hardware from a Trainer's settings."""
         return cls(**{field.name: trainer[field.name] for field in fields(cls) if field.name in trainer})
 

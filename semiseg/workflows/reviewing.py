@@ -122,7 +122,7 @@ def _class_results(
             name=classes[index],
             iou=confusion[index, index] / unions[index],
             training_images=int(training_images[index]),
-            mistaken_for=classes[lost[index].argmax()] if lost[index].any() else None,
+            mistaken_for=classes[int(lost[index].argmax())] if lost[index].any() else None,
             worst_images=[val[position].path for position in worst if mistakes[position, index]],
         )
         results.append(result)

@@ -15,7 +15,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import ParamSpec, TypeVar
 
 import yaml
 
@@ -25,6 +24,7 @@ from semiseg.io.parsing import Group, Parser, Settings, to_plain
 from semiseg.runs.folder import RunFolder
 from semiseg.runs.settings import read_settings
 from semiseg.runtime.process import isolated
+from semiseg.workflows.class_changes import keeping_settings
 
 PathLike = str | Path
 Configs = PathLike | Sequence[PathLike]
@@ -32,8 +32,6 @@ Configs = PathLike | Sequence[PathLike]
 NO_SETTINGS: Settings = MappingProxyType({})
 POSITIONAL = "positional"
 """In `Annotated`, marks the argument that a command line gives without a flag."""
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class DefaultRecipe:
     name: str
 
 
-def workflow(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def workflow[**Parameters, Result](function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Make a function read its `config`, check its arguments, and leave the process as it found it."""
 
     @functools.wraps(function)
@@ -97,6 +95,8 @@ def parse(
     if overrides:
         end = words.index("--") if "--" in words else len(words)
         words[end:end] = ["--config", _as_config(overrides)]
+    if trains:
+        words = keeping_settings(words)
 
     shows_defaults = any(word.startswith(("--print_config", "--help")) for word in words)
     with parser.explaining_errors():
@@ -152,10 +152,7 @@ def _parser_for(function: Callable[..., object], prog: str) -> Parser:
     return parser
 
 
-Marker = TypeVar("Marker")
-
-
-def _marker(function: Callable[..., object], name: str, kind: type[Marker]) -> Marker | None:
+def _marker[Marker](function: Callable[..., object], name: str, kind: type[Marker]) -> Marker | None:
     """Return what a parameter's `Annotated` holds of this kind."""
     parameter = inspect.signature(function).parameters.get(name)
     markers = getattr(parameter.annotation, "__metadata__", ()) if parameter else ()

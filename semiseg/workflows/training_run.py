@@ -53,11 +53,11 @@ class FitResult:
     """The content of `metrics.json`, such as `val/miou` and `test/miou`."""
     query: QueryResult | None = None
     """The images that an `Acquisition` callback chose."""
-    control: "FitResult | None" = None
+    control: FitResult | None = None
     """With `control`, the same training on the labels alone."""
 
     @classmethod
-    def read(cls, run: RunFolder, query: QueryResult | None = None) -> "FitResult":
+    def read(cls, run: RunFolder, query: QueryResult | None = None) -> FitResult:
         """Read the result that a run's folder holds."""
         return cls(run_dir=run.path, checkpoint=run.best, metrics=run.read_metrics(), query=query)
 

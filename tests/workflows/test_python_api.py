@@ -2,6 +2,7 @@ import logging
 import os
 import random
 import signal
+import subprocess
 import sys
 import threading
 import warnings
@@ -144,3 +145,16 @@ def test_a_model_takes_an_image_in_any_form(trained, scenes):
         model(tensor / 64 - 2)
     with pytest.raises(semiseg.UserError, match="height x width x 3"):
         model(tensor.numpy())
+
+
+def test_a_script_without_a_main_guard_runs_once_with_loader_workers(tmp_path, scenes):
+    config = tiny.config(tmp_path / "config", "FixMatch", scenes)
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import semiseg\n"
+        "print('The script has begun.')\n"
+        f"semiseg.fit({str(config[1])!r}, data={{'num_workers': 1}}, run_dir={str(tmp_path / 'run')!r})\n"
+    )
+    output = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout
+    assert output.count("The script has begun.") == 1
+    assert (tmp_path / "run/metrics.json").exists()

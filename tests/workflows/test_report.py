@@ -75,7 +75,7 @@ def test_spoiled_masks_lead_the_suspects(tmp_path):
 def test_the_page_answers_in_order_and_agrees_with_the_runs_scores(tmp_path, trained):
     page = semiseg.report(trained, output=tmp_path / "page.html").read_text()
     headings = re.findall("<h2>(.*?)</h2>", page)
-    assert all(map(str.startswith, headings, [*QUESTIONS, "Training in detail"])) and len(headings) == 6
+    assert all(map(str.startswith, headings, [*QUESTIONS, "Training in detail"], strict=True))
     metrics = tiny.read(trained / "metrics.json")
     assert f"<b>{metrics['test/miou']:.3f}</b> on 3 test images" in page and "too few to say" in page
     review = review_run(RunFolder(trained))

@@ -4,7 +4,7 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -14,7 +14,6 @@ from semiseg.errors import UserError, did_you_mean
 from semiseg.io.files import JsonObject
 from semiseg.io.parsing import Group, Settings, class_path, constructor_parameters, init_args
 
-Part = TypeVar("Part")
 log = logging.getLogger(__name__)
 
 
@@ -25,7 +24,7 @@ class Selection(NamedTuple):
     scores: list[float]
 
     @classmethod
-    def best(cls, images: Tensor, scores: Tensor, budget: int) -> "Selection":
+    def best(cls, images: Tensor, scores: Tensor, budget: int) -> Selection:
         """Take the `budget` images [n] with the highest scores [n]. Ties keep their order."""
         order = scores.argsort(descending=True, stable=True)[:budget]
         return cls(images[order].tolist(), scores[order].tolist())
@@ -108,7 +107,7 @@ class Strategy(ABC):
             raise UserError(f"{name} must return a finite score for each image that it chooses.")
 
 
-def required(part: Part | None, name: str) -> Part:
+def required[Part](part: Part | None, name: str) -> Part:
     """Return a part of the descriptors that a strategy cannot do without, or say that it is missing."""
     if part is None:
         raise UserError(
