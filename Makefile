@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # mypy and import-linter find the root folders only through these links. Nothing else needs them.
 LINKS := $(addprefix semiseg/,callbacks configs datamodules lightning_modules)
@@ -10,7 +10,7 @@ install: .venv/installed | $(LINKS)
 $(LINKS):
 	ln -s ../$(@F) $@
 
-.venv/installed: setup.cfg pyproject.toml
+.venv/installed: setup.cfg pyproject.toml .python-version
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
