@@ -2,6 +2,8 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # mypy and import-linter find the root folders only through these links. Nothing else needs them.
 LINKS := $(addprefix semiseg/,callbacks configs datamodules lightning_modules)
+# The tests start many processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install browser demo test
 
@@ -12,7 +14,7 @@ $(LINKS):
 
 .venv/installed: setup.cfg pyproject.toml .python-version
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
 demo: install
@@ -28,4 +30,4 @@ test: install browser
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist worksteal
