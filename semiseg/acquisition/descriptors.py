@@ -30,6 +30,12 @@ class ClassConfusion:
         counts = self.shares.count_nonzero(1)
         return counts.cumsum(0) - counts
 
+    def mean_probabilities(self) -> Tensor:
+        """Return each image's predicted distribution over the classes, [N, C]."""
+        images, classes = self.shares.nonzero(as_tuple=True)
+        parts = self.shares[images, classes, None] * self.rows
+        return parts.new_zeros(self.shares.shape).index_add_(0, images, parts)
+
     def without_specks(self, min_share: float) -> ClassConfusion:
         """Take a class as absent from the images in which it has less than this share."""
         is_kept = self.shares >= min_share

@@ -171,6 +171,8 @@ class Learner:
         picks = offered[
             strategy(descriptors, range(len(offered), len(descriptors)), budget, generator).indices
         ]
+        # Only the first half is asked before the next fit, and rare classes' small clusters would come last.
+        picks = picks[torch.randperm(len(picks), generator=generator)]
         return [
             (paths[image], x, y)
             for image, (x, y) in zip(images[picks].tolist(), pixels[picks].tolist(), strict=True)
