@@ -44,7 +44,10 @@ class Health(pl.Callback):
         self.best_miou = max(self.best_miou, pl_module.val_miou)
         if counts := statistics.take_class_counts():
             predicted, accepted = counts
-            found |= check_classes(spec.classes, labeled=spec.class_pixels, accepted=accepted)
+            # Points are chosen for being unusual, so they do not say how common a class is.
+            has_points = getattr(getattr(trainer, "datamodule", None), "partly_labeled", None)
+            labeled = None if has_points else spec.class_pixels
+            found |= check_classes(spec.classes, labeled=labeled, accepted=accepted)
             shares = {}
             for index, name in enumerate(spec.classes):
                 shares[f"pseudo/share/{name}"] = accepted[index] / max(1, sum(accepted))
@@ -78,12 +81,14 @@ def check_merging(total_variation: float | None) -> Warnings:
     }
 
 
-def check_classes(classes: list[str], labeled: list[int], accepted: list[int]) -> Warnings:
+def check_classes(classes: list[str], labeled: list[int] | None, accepted: list[int]) -> Warnings:
     """Warn if no pseudo-label counts, or of each class with far less of them than of the labelled pixels."""
     if not any(accepted):
         return {
             "none": "no pseudo-label was confident enough to count. If this lasts, lower --model.threshold."
         }
+    if labeled is None:
+        return {}
     found = {}
     for index, name in enumerate(classes):
         labeled_share, accepted_share = labeled[index] / sum(labeled), accepted[index] / sum(accepted)

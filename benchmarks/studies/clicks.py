@@ -68,27 +68,42 @@ def clicks(bench: Bench) -> Tables:
 
 
 def click_budgets(bench: Bench) -> Tables:
-    """CamVid with more and fewer clicks, with wrong answers, and with random points."""
-    chosen = {count: _on_clicks(bench, "clicks", "camvid", count) for count in BUDGETS}
-    variants = {f"{count:,} clicks": runs for count, runs in chosen.items()}
-    variants[f"{CLICKS:,} clicks, {ERROR_RATE:.0%} of them wrong"] = _on_clicks(
-        bench, "wrong_clicks", "camvid", CLICKS, f"--error_rate={ERROR_RATE}"
-    )
-    variants[f"{3 * CLICKS:,} random points"] = _on_clicks(
-        bench, "random_clicks", "camvid", 3 * CLICKS, "--strategy=random"
-    )
+    """CamVid with twice the clicks, with wrong answers, and with random points."""
+    usual = _on_clicks(bench, "clicks", "camvid", CLICKS)
+    variants = {
+        f"{CLICKS:,} clicks": usual,
+        f"{2 * CLICKS:,} clicks": _on_clicks(bench, "clicks", "camvid", 2 * CLICKS),
+        f"{CLICKS:,} clicks, {ERROR_RATE:.0%} of them wrong": _on_clicks(
+            bench, "wrong_clicks", "camvid", CLICKS, f"--error_rate={ERROR_RATE}"
+        ),
+        f"{3 * CLICKS:,} random points": _on_clicks(
+            bench, "random_clicks", "camvid", 3 * CLICKS, "--strategy=random"
+        ),
+    }
+
+    def tables() -> dict[str, str]:
+        rows = [
+            [title, cell(runs), "" if runs is usual else gain(runs, usual)]
+            for title, runs in variants.items()
+        ]
+        return {"click_budgets": markdown(["CamVid", "Test mIoU", f"Against {CLICKS:,} clicks"], rows)}
+
+    return tables
+
+
+def click_curve(bench: Bench) -> Tables:
+    """CamVid's score against the number of clicks, beside that of its masks."""
+    on_clicks = [_on_clicks(bench, "clicks", "camvid", count) for count in BUDGETS]
     on_masks = bench.on_splits("default", "camvid", DEFAULT)
 
     def tables() -> dict[str, str]:
-        by_seed = zip(*map(figures, chosen.values()), strict=True)
+        by_seed = zip(*map(figures, on_clicks), strict=True)
         lines = {
             "clicks": [list(zip(BUDGETS, scores, strict=True)) for scores in by_seed],
             f"{LABELS['camvid']} masks": [[(count, each) for count in BUDGETS] for each in figures(on_masks)],
         }
-        plot_curves({"CamVid": lines}, xlabel="clicks", ylabel="test mIoU").savefig(
-            bench.pictures / "clicks.png"
-        )
-        rows = [[title, cell(runs), gain(runs, chosen[CLICKS])] for title, runs in variants.items()]
-        return {"click_budgets": markdown(["CamVid", "Test mIoU", f"Against {CLICKS:,} clicks"], rows)}
+        plot = plot_curves({"CamVid": lines}, xlabel="clicks", ylabel="test mIoU")
+        plot.savefig(bench.pictures / "clicks.png")
+        return {"click_curve": "![Test mIoU against clicks, beside that of masks](pictures/clicks.png)"}
 
     return tables

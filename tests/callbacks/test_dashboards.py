@@ -84,6 +84,7 @@ def test_health_rules():
     assert check_merging(0.0001) and not check_merging(0.1) and not check_merging(None)
     assert [*check_classes(["road", "crack", "absent"], [990, 10, 0], [100_000, 3, 0])] == ["class crack"]
     assert not check_classes(["road", "crack"], [990, 10], [1000, 4])
+    assert not check_classes(["road", "crack"], None, [100_000, 3])
 
 
 def test_report_pools_seeds_only_and_keeps_text_as_text(tmp_path, scenes):
