@@ -14,7 +14,7 @@ $(LINKS):
 
 .venv/installed: setup.cfg pyproject.toml .python-version
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable '.[dev]'
 	touch $@
 
 demo: install
@@ -25,7 +25,9 @@ demo: install
 browser:
 	command -v chromium || $(if $(filter 0,$(shell id -u)),,sudo) sh -c 'apt-get update -qq && apt-get install -y -qq chromium'
 
-test: install browser
+# The tests compile the modules that they import, which are a small part of those installed.
+test:
+	$(MAKE) --jobs 2 install browser PIP_FLAGS=--no-compile
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -68,16 +68,13 @@ def clicks(bench: Bench) -> Tables:
 
 
 def click_budgets(bench: Bench) -> Tables:
-    """CamVid with twice the clicks, with wrong answers, and with random points."""
+    """CamVid with twice the clicks, and with wrong answers."""
     usual = _on_clicks(bench, "clicks", "camvid", CLICKS)
     variants = {
         f"{CLICKS:,} clicks": usual,
         f"{2 * CLICKS:,} clicks": _on_clicks(bench, "clicks", "camvid", 2 * CLICKS),
         f"{CLICKS:,} clicks, {ERROR_RATE:.0%} of them wrong": _on_clicks(
             bench, "wrong_clicks", "camvid", CLICKS, f"--error_rate={ERROR_RATE}"
-        ),
-        f"{3 * CLICKS:,} random points": _on_clicks(
-            bench, "random_clicks", "camvid", 3 * CLICKS, "--strategy=random"
         ),
     }
 
@@ -92,8 +89,9 @@ def click_budgets(bench: Bench) -> Tables:
 
 
 def click_curve(bench: Bench) -> Tables:
-    """CamVid's score against the number of clicks, beside that of its masks."""
+    """CamVid's score against the number of clicks, beside that of its masks and of random points."""
     on_clicks = [_on_clicks(bench, "clicks", "camvid", count) for count in BUDGETS]
+    at_random = _on_clicks(bench, "random_clicks", "camvid", 3 * CLICKS, "--strategy=random")
     on_masks = bench.on_splits("default", "camvid", DEFAULT)
 
     def tables() -> dict[str, str]:
@@ -104,6 +102,7 @@ def click_curve(bench: Bench) -> Tables:
         }
         plot = plot_curves({"CamVid": lines}, xlabel="clicks", ylabel="test mIoU")
         plot.savefig(bench.pictures / "clicks.png")
-        return {"click_curve": "![Test mIoU against clicks, beside that of masks](pictures/clicks.png)"}
+        picture = "![Test mIoU against clicks, beside that of masks](pictures/clicks.png)"
+        return {"click_curve": f"{picture}\n\n{3 * CLICKS:,} random points give {cell(at_random)}."}
 
     return tables
