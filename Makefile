@@ -1,5 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+COMPILE := --compile-bytecode
 # mypy and import-linter find the root folders only through these links. Nothing else needs them.
 LINKS := $(addprefix semiseg/,callbacks configs datamodules lightning_modules)
 # The tests start many processes, and each would compile the source again.
@@ -14,7 +15,8 @@ $(LINKS):
 
 .venv/installed: setup.cfg pyproject.toml .python-version
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable '.[dev]'
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python $(COMPILE) --editable '.[dev]'
 	touch $@
 
 demo: install
@@ -27,7 +29,7 @@ browser:
 
 # The tests compile the modules that they import, which are a small part of those installed.
 test:
-	$(MAKE) --jobs 2 install browser PIP_FLAGS=--no-compile
+	$(MAKE) --jobs 2 install browser COMPILE=
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
