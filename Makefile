@@ -6,7 +6,7 @@ LINKS := $(addprefix semiseg/,callbacks configs datamodules lightning_modules)
 # The tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install browser demo test
+.PHONY: install browser demo test lint pytest
 
 install: .venv/installed | $(LINKS)
 
@@ -30,8 +30,13 @@ browser:
 # The tests compile the modules that they import, which are a small part of those installed.
 test:
 	$(MAKE) --jobs 2 install browser COMPILE=
+	$(MAKE) --jobs 2 lint pytest
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: install
 	$(BIN)/pytest -q -n 2 --dist worksteal
