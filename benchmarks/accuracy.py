@@ -30,12 +30,15 @@ def main() -> None:
     parser.add_argument(
         "--jobs", type=int, default=usable_cores(), help="Runs at once, one a core. 0 only writes the tables."
     )
+    parser.add_argument("--matching", default="", help="Start only runs with this in their name, as camvid.")
     parser.add_argument("--accelerator", default="cpu", help="With cuda, the runs share one GPU.")
     parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"))
     parser.add_argument("--record", type=Path, default=HERE / "accuracy.jsonl")
     parser.add_argument("--page", type=Path, default=HERE.parent / "docs/results.md")
     options = parser.parse_args()
-    runner = Runner(options.runs.resolve(), options.record, options.jobs, options.accelerator)
+    runner = Runner(
+        options.runs.resolve(), options.record, options.jobs, options.accelerator, options.matching
+    )
     bench = Bench(options.data.resolve(), runner, pictures=options.page.parent / "pictures")
     try:
         # Every study is queued before any is waited for, so that no core idles between them.

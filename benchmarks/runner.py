@@ -78,12 +78,17 @@ def _fingerprint(words: Sequence[str]) -> str:
 
 
 class Runner:
-    """Starts only the runs that `record` lacks, or has for other settings. With no jobs it starts none."""
+    """Starts only the runs that `record` lacks, or has for other settings, and whose names have `matching`.
 
-    def __init__(self, folder: Path, record: Path, jobs: int, accelerator: str = "cpu") -> None:
+    With no jobs it starts none.
+    """
+
+    def __init__(
+        self, folder: Path, record: Path, jobs: int, accelerator: str = "cpu", matching: str = ""
+    ) -> None:
         self.folder, self.record, self.jobs, self.accelerator = folder, record, jobs, accelerator
-        lines = record.read_text().splitlines() if record.exists() else []
-        self._results: dict[str, Result] = {each["name"]: each for each in map(json.loads, lines)}
+        self.matching = matching
+        self._results = self._read_record()
         self._threads = ThreadPoolExecutor(max(1, jobs))
         self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
         tune_process()
@@ -121,7 +126,7 @@ class Runner:
         fingerprint = _fingerprint(words)
         with self._locks[name]:
             if self._results.get(name, {}).get("settings") != fingerprint:
-                if not self.jobs:
+                if not self.jobs or not re.search(self.matching, name):
                     raise NotMeasured(name)
                 if needs:
                     self._make_files(*needs)
@@ -154,10 +159,15 @@ class Runner:
         RunFolder(folder).last.unlink(missing_ok=True)
         return read_json(folder / "result.json")
 
+    def _read_record(self) -> dict[str, Result]:
+        lines = self.record.read_text().splitlines() if self.record.exists() else []
+        return {each["name"]: each for each in map(json.loads, lines)}
+
     def _keep(self, result: Result) -> None:
         rounded = json.loads(json.dumps(result), parse_float=lambda text: round(float(text), 4))
         with self._locks[self.record]:
-            self._results[result["name"]] = rounded
+            # Another command may have changed the record meanwhile.
+            self._results = self._read_record() | {result["name"]: rounded}
             lines = [json.dumps(self._results[name]) for name in sorted(self._results)]
             write_text(self.record, "\n".join(lines) + "\n")
         print(time.strftime("%X"), result["name"], flush=True)
