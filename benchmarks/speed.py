@@ -63,6 +63,8 @@ def tables(groups: list[str], folder: Path, gpu: bool, rehearsal: bool) -> Itera
         rows += [("semiseg", True, "fit", (*ours, shape))]
         rows += [("semiseg, compiled", True, "fit", (*ours, shape + compiled))] if gpu else []
         if (encoder, classes) == (SMALL, 21):
+            graphs = [*shape, "--model.compile=reduce-overhead"]
+            rows += [("with CUDA graphs", True, "fit", (*ours, graphs))] if gpu else []
             frozen = [*shape, "--model.network.frozen_blocks=8"]
             rows += [("8 frozen blocks", True, "fit", (*ours, frozen))]
             rows += [("and labels alone", True, "fit", (*ours, [*frozen, "--model.unlabeled_weight=0"]))]
