@@ -1,24 +1,31 @@
 """What `distill` keeps of a model, and whether `report` finds wrong labels."""
 
 import random
+from collections import Counter
 from pathlib import Path
 
 import cv2
 import numpy as np
-from bench import DEFAULT, LABELS, NO_PROGRESS_BAR, SPLITS, TITLES, Bench, Tables, image_of
+from bench import DEFAULT, LABELS, NO_PROGRESS_BAR, ONE_NETWORK, SPLITS, TITLES, Bench, Tables, image_of
 from PIL import Image
 from runner import Result, scores
 from tables import Runs, cell, figures, markdown, mean_and_spread
 
 from semiseg.io.files import read_json
+from semiseg.model import Model
 from semiseg.runs.folder import RunFolder
-from semiseg.workflows.reviewing import review_run
+from semiseg.workflows.reviewing import find_suspects, labeled_images
 
 CHECKED_MASKS = 50
 FAULTS = ("swap", "shift", "missing", "swap", "shift")
 SMALLEST_OBJECT = 0.01
 """Only a mask with an object on this share of its pixels is spoiled."""
 SHIFT = 0.1
+# The list uses only the encoder, which the default does not train.
+UNTRAINED = (
+    *ONE_NETWORK,
+    *(f"--trainer.{limit}=1" for limit in ("max_steps", "limit_val_batches", "limit_test_batches")),
+)
 
 
 def _comparison(run: RunFolder) -> Result:
@@ -75,10 +82,10 @@ def _spoil(mask: np.ndarray, fault: str) -> np.ndarray | None:
     return None
 
 
-def _with_spoiled_masks(bench: Bench, dataset: str) -> tuple[list[str], dict[str, str]]:
+def _with_spoiled_masks(bench: Bench, dataset: str, seed: int) -> tuple[list[str], dict[str, str]]:
     """Return 50 lines of a list of labels, and the fault of each image whose mask was replaced."""
     lines, faults = [], {}
-    for line in random.Random(0).sample(bench.lines(dataset, "train"), CHECKED_MASKS):
+    for line in random.Random(seed).sample(bench.lines(dataset, "train"), CHECKED_MASKS):
         image = image_of(line)
         if len(faults) < len(FAULTS):
             mask = np.array(Image.open(bench.data / dataset / line.removeprefix(image).strip()).convert("L"))
@@ -89,7 +96,10 @@ def _with_spoiled_masks(bench: Bench, dataset: str) -> tuple[list[str], dict[str
             if (
                 spoiled := _spoil(np.where(is_void, np.bincount(mask[~is_void]).argmax(), mask), fault)
             ) is not None:
-                path = bench.runner.folder / f"lists/suspects/{dataset}/{len(faults)}/{Path(image).stem}.png"
+                path = (
+                    bench.runner.folder
+                    / f"lists/suspects/{dataset}_{seed}/{len(faults)}/{Path(image).stem}.png"
+                )
                 path.parent.mkdir(parents=True, exist_ok=True)
                 Image.fromarray(np.where(is_void, mask, spoiled).astype(np.uint8)).save(path)
                 line, faults[image] = f"{image}\t{path}", fault
@@ -98,23 +108,26 @@ def _with_spoiled_masks(bench: Bench, dataset: str) -> tuple[list[str], dict[str
 
 
 def _suspects(run: RunFolder) -> Result:
-    return {"suspects": [each.path for each in review_run(run).suspects]}
+    model = Model(run.best, resolution="keep")
+    labeled, _, _ = labeled_images(model, run, root=None)
+    return {"suspects": [each.path for each in find_suspects(model, labeled)]}
 
 
 def suspects(bench: Bench) -> Tables:
-    """Where five spoiled masks among fifty stand in the report's list of suspects."""
-    spoiled = {dataset: _with_spoiled_masks(bench, dataset) for dataset in LABELS}
+    """How many of five spoiled masks among fifty are in the report's list of suspects."""
 
-    def fit(dataset: str) -> Result:
-        return bench.fit(f"suspects/{dataset}", dataset, spoiled[dataset][0], DEFAULT, measure=_suspects)
+    def faults_found(dataset: str, seed: int) -> list[str]:
+        lines, faults = _with_spoiled_masks(bench, dataset, seed)
+        run = bench.fit(f"suspects/{dataset}_{seed}", dataset, lines, UNTRAINED, measure=_suspects)
+        return [fault for image, fault in faults.items() if image in run["suspects"]]
 
-    runs = {dataset: bench.runner.later(fit, dataset) for dataset in LABELS}
+    runs = [[bench.runner.later(faults_found, dataset, seed) for seed in SPLITS] for dataset in LABELS]
 
-    def row(dataset: str, title: str) -> list[str]:
-        listed, (_, faults) = runs[dataset].result()["suspects"], spoiled[dataset]
-        places = [str(1 + listed.index(image)) if image in listed else "missed" for image in faults]
-        return [title.partition(",")[0], *places]
+    def row(title: str, draws: Runs) -> list[str]:
+        found = [draw.result() for draw in draws]
+        totals = Counter(fault for each in found for fault in each)
+        by_fault = [f"{totals[fault]} of {count * len(draws)}" for fault, count in Counter(FAULTS).items()]
+        return [title.partition(",")[0], ", ".join(str(len(each)) for each in found), *by_fault]
 
-    return lambda: {
-        "suspects": markdown(["Place in the list", *FAULTS], map(row, LABELS, TITLES, strict=True))
-    }
+    header = ["", "Found in each draw, of 5", "Swaps", "Shifts", "Missing objects"]
+    return lambda: {"suspects": markdown(header, map(row, TITLES, runs, strict=True))}

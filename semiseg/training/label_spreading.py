@@ -9,10 +9,8 @@ from semiseg import IGNORE
 from semiseg.batch import WholeImage
 from semiseg.io.cache import MemoryCache
 from semiseg.networks import Network
-from semiseg.training.linear_probe import LinearProbe, Whitening, labeled_tokens, tokens_of
+from semiseg.training.linear_probe import LinearProbe, ProbeExamples, Whitening, tokens_of
 
-UNLABELED_TOKENS = 64
-"""Of each image, for the principal axes."""
 MEMORY_GB = 1
 
 
@@ -27,20 +25,15 @@ class LabelSpreading:
 
     def __init__(self, network: Network, images: Iterable[WholeImage], classes: int) -> None:
         self.network = network
-        generator = torch.Generator().manual_seed(0)
-        samples, examples, labels = [], [], []
+        examples = ProbeExamples(classes)
         for whole in images:
             assert whole.mask is not None
-            tokens = self._tokens(whole)
-            positions, its_labels = labeled_tokens(whole.mask[0].cpu(), tokens.shape[:2], classes, generator)
-            tokens = tokens.flatten(0, 1)
-            samples.append(tokens[torch.randperm(len(tokens), generator=generator)[:UNLABELED_TOKENS]])
-            examples.append(tokens[positions])
-            labels.append(its_labels)
+            examples.add(self._tokens(whole), whole.mask[0].cpu())
         with torch.autocast("cpu", enabled=False):
-            sample = torch.cat(samples)
+            sample = torch.cat(examples.any_tokens)
             self.whitening = Whitening.fit(sample)
-            self.probe = LinearProbe.fit(self.whitening(torch.cat(examples)), torch.cat(labels), classes)
+            features = self.whitening(torch.cat(examples.tokens))
+            self.probe = LinearProbe.fit(features, torch.cat(examples.labels), classes)
             predicted = self.probe(self.whitening(sample)).argmax(1)
         self.class_pixels = predicted.bincount(minlength=classes).tolist()
         """How common the classes are. The labels cannot say, since points are chosen for being unusual."""

@@ -19,6 +19,7 @@ COLOUR_CONTRAST = 4.0
 """Neighbouring cells mix their labels unless their colours are this many times a standard deviation apart."""
 DILATIONS = (4, 2, 1, 2, 1)
 TOKENS_PER_CLASS = 16
+TOKENS_FOR_AXES = 64
 
 
 def tokens_of(encoding: Encoding) -> Tensor:
@@ -44,6 +45,26 @@ def labeled_tokens(
     order = order[counts[order] > 0]
     chosen = torch.cat([order[labels[order] == index][:TOKENS_PER_CLASS] for index in range(classes)])
     return chosen, labels[chosen]
+
+
+class ProbeExamples:
+    """Keeps a few tokens of each image: `tokens` with their `labels`, and `any_tokens` for whitening."""
+
+    def __init__(self, classes: int) -> None:
+        self.classes = classes
+        self.tokens: list[Tensor] = []
+        self.labels: list[Tensor] = []
+        self.any_tokens: list[Tensor] = []
+        self._generator = torch.Generator().manual_seed(0)
+
+    def add(self, tokens: Tensor, mask: Tensor) -> None:
+        """Draw from an image's tokens [h, w, D], under its mask [H, W]."""
+        positions, labels = labeled_tokens(mask, tokens.shape[:2], self.classes, self._generator)
+        tokens = tokens.flatten(0, 1)
+        order = torch.randperm(len(tokens), generator=self._generator)
+        self.any_tokens.append(tokens[order[:TOKENS_FOR_AXES]])
+        self.tokens.append(tokens[positions])
+        self.labels.append(labels)
 
 
 @dataclass(frozen=True)

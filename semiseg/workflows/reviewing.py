@@ -1,6 +1,7 @@
 """Running a fit's model over its own labelled images, to see where it fails and which labels look wrong."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
@@ -13,6 +14,7 @@ from semiseg.datasets.samples import Sample
 from semiseg.datasets.split_record import SplitRecord
 from semiseg.errors import UserError, first_few
 from semiseg.inference.disagreement import Disagreement, suspicion
+from semiseg.inference.held_out import held_out_segmenters
 from semiseg.inference.streaming import load
 from semiseg.inference.tiling import Segmenter
 from semiseg.io.legend import with_legend
@@ -38,8 +40,8 @@ def review_run(folder: RunFolder, root: str | None = None) -> Review:
     if not folder.best.exists():
         raise UserError(f"{folder} has no {folder.best.name}.")
     model = Model(folder.best, resolution="keep")
-    labeled, val, test = _labeled_images(model, folder, root)
-    on_labeled, on_val, on_test = (_compare(model, samples) for samples in (labeled, val, test))
+    labeled, val, test = labeled_images(model, folder, root)
+    on_val, on_test = _compare(model, val), _compare(model, test)
     review = Review(labels_checked=len(labeled))
 
     scored, on_scored = (test, on_test) if test else (val, on_val)
@@ -51,17 +53,17 @@ def review_run(folder: RunFolder, root: str | None = None) -> Review:
             review.gain_interval = central_90_percent(mious - _resample(_compare(control, scored)))
 
     if val:
-        review.classes = _class_results(model.classes, val, on_val, on_labeled)
+        review.classes = _class_results(model.classes, val, on_val, labeled)
         by_path = {sample.path: sample for sample in val}
         for result in review.classes[:CLASSES_SHOWN]:
             for path in result.worst_images[:1]:
-                review.failures.append(_draw(model, by_path[path], f"The worst for {result.name}"))
-    # A model has learnt its training labels, so their disagreement is on another scale.
-    review.suspects = _suspects(model, labeled, on_labeled)
+                reason = f"The worst for {result.name}"
+                review.failures.append(_draw(model, _segmenter(model), by_path[path], reason))
+    review.suspects = find_suspects(model, labeled)
     return review
 
 
-def _labeled_images(model: Model, folder: RunFolder, root: str | None) -> Sequence[list[Sample]]:
+def labeled_images(model: Model, folder: RunFolder, root: str | None) -> Sequence[list[Sample]]:
     """Return the run's own training, validation and test images, and none that were labelled later."""
     data = SegmentationData(**inherit_settings({"root": root} if root else {}, model.record.data))
     if model.record.split is None:
@@ -80,22 +82,35 @@ def _labeled_images(model: Model, folder: RunFolder, root: str | None) -> Sequen
     return [[samples[path] for path in paths] for paths in sets]
 
 
-def _predict(model: Model, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _segmenter(model: Model) -> Segmenter:
+    return Segmenter(list(model.networks.values()), model.inference, cached=True)
+
+
+def _predict(model: Model, segmenter: Segmenter, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the image as the network sees it, and the labels and their confidence at full size."""
     loaded = load(sample.file, model.spec)
-    segmenter = Segmenter(list(model.networks.values()), model.inference, cached=True)
     with torch.inference_mode(), hardware.autocast(model.device):
         labels, confidence = segmenter(loaded.image[None].to(model.device), loaded.size, confidence=True)
     return loaded.image.permute(1, 2, 0).numpy(), labels[0].cpu().numpy(), confidence[0].cpu().numpy()
 
 
+def _disagreement(
+    model: Model, segmenter: Segmenter, sample: Sample, unjudged_classes: Sequence[int] = ()
+) -> Disagreement:
+    _, labels, confidence = _predict(model, segmenter, sample)
+    mask = sample.read_mask()
+    is_left_out = np.isin(labels, sample.unknown_classes) | np.isin(mask, unjudged_classes)
+    return Disagreement.count(
+        np.where(is_left_out, np.uint8(IGNORE), mask), labels, confidence, len(model.classes)
+    )
+
+
 def _compare(model: Model, samples: Sequence[Sample]) -> list[Disagreement]:
-    results = []
-    for sample in tqdm(samples, desc="Reviewing", mininterval=1, delay=2):
-        _, labels, confidence = _predict(model, sample)
-        mask = np.where(np.isin(labels, sample.unknown_classes), np.uint8(IGNORE), sample.read_mask())
-        results.append(Disagreement.count(mask, labels, confidence, len(model.classes)))
-    return results
+    return [_disagreement(model, _segmenter(model), sample) for sample in _with_progress(samples)]
+
+
+def _with_progress(samples: Sequence[Sample]) -> Iterable[Sample]:
+    return tqdm(samples, desc="Reviewing", mininterval=1, delay=2)
 
 
 def _resample(images: Sequence[Disagreement]) -> np.ndarray:
@@ -106,7 +121,7 @@ def _class_results(
     classes: Sequence[str],
     val: Sequence[Sample],
     on_val: Sequence[Disagreement],
-    on_labeled: Sequence[Disagreement],
+    labeled: Sequence[Sample],
 ) -> list[ClassResult]:
     confusion = np.zeros((len(classes), len(classes)))
     for image in on_val:
@@ -114,14 +129,14 @@ def _class_results(
     unions = confusion.sum(0) + confusion.sum(1) - confusion.diagonal()
     lost = confusion * (1 - np.eye(len(classes)))
     mistakes = np.array([image.mistakes() for image in on_val])
-    training_images = np.count_nonzero([image.areas() for image in on_labeled], axis=0)
+    training_images = Counter(index for sample in labeled for index in np.unique(sample.read_mask()).tolist())
     results = []
     for index in np.flatnonzero(unions).tolist():
         worst = np.argsort(-mistakes[:, index], kind="stable")[:IMAGES_NAMED]
         result = ClassResult(
             name=classes[index],
             iou=confusion[index, index] / unions[index],
-            training_images=int(training_images[index]),
+            training_images=training_images[index],
             mistaken_for=classes[int(lost[index].argmax())] if lost[index].any() else None,
             worst_images=[val[position].path for position in worst if mistakes[position, index]],
         )
@@ -129,7 +144,15 @@ def _class_results(
     return sorted(results, key=lambda result: result.iou)
 
 
-def _suspects(model: Model, samples: Sequence[Sample], images: Sequence[Disagreement]) -> list[Shown]:
+def find_suspects(model: Model, samples: Sequence[Sample]) -> list[Shown]:
+    """Return the labels that the others contradict most surely, the likeliest to be wrong first."""
+    if len(samples) < 2:
+        return []
+    segmenters = held_out_segmenters(model.networks[model.record.best], model.spec, samples)
+    images = [
+        _disagreement(model, segmenter, sample, unjudged_classes=segmenter.unseen_classes)
+        for sample, segmenter in zip(_with_progress(samples), segmenters, strict=True)
+    ]
     scores = suspicion(images)
     suspects = []
     for position in np.argsort(-scores.sum(1), kind="stable")[:SUSPECTS_SHOWN]:
@@ -139,12 +162,12 @@ def _suspects(model: Model, samples: Sequence[Sample], images: Sequence[Disagree
                 f"{pixels:,} pixels are labelled {model.classes[truth]}, "
                 f"and look like {model.classes[predicted]}"
             )
-            suspects.append(_draw(model, samples[position], reason))
+            suspects.append(_draw(model, segmenters[position], samples[position], reason))
     return suspects
 
 
-def _draw(model: Model, sample: Sample, reason: str) -> Shown:
-    image, labels, _ = _predict(model, sample)
+def _draw(model: Model, segmenter: Segmenter, sample: Sample, reason: str) -> Shown:
+    image, labels, _ = _predict(model, segmenter, sample)
     height, width = (max(1, round(side * PANEL_SIDE / max(labels.shape))) for side in labels.shape)
     image = cv2.resize(to_rgb(image), (width, height), interpolation=cv2.INTER_AREA)
     masks = [_visible(sample.read_mask(), (height, width)), resize_mask(labels, (height, width))]

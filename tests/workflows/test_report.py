@@ -62,14 +62,25 @@ def test_a_class_that_fails_everywhere_does_not_hide_a_label_that_is_wrong_once(
 
 
 def test_spoiled_masks_lead_the_suspects(tmp_path):
-    root = write_scenes(tmp_path / "data", labeled=14, unlabeled=0, val=5, test=0)
+    root = write_scenes(tmp_path / "data", labeled=24, unlabeled=0, val=5, test=0)
     swapped, shifted = sorted(root.glob("masks/train/*"))[3:5]
     write_mask(swapped, np.array([1, 0, 2, 3, 4], np.uint8)[np.array(Image.open(swapped))])
     write_mask(shifted, np.roll(np.array(Image.open(shifted)), 40, axis=0))
-    tiny.fit(tmp_path / "run", "Supervised", root, {"ema_decay": 0.7, "lr": 0.01}, trainer={"max_steps": 60})
+    tiny.fit(tmp_path / "run", "Supervised", root)
     suspects = review_run(RunFolder(tmp_path / "run")).suspects
     assert {each.path.split("/")[-1] for each in suspects[:2]} == {swapped.name, shifted.name}
     assert all("look like" in each.reason for each in suspects)
+
+
+def test_the_only_mask_with_a_class_is_not_suspect_for_having_it(tmp_path):
+    root = write_scenes(tmp_path / "data", labeled=10, unlabeled=0, val=5, test=0)
+    lone, *others = sorted(root.glob("masks/train/*"))
+    for path in others:
+        write_mask(path, np.array([0, 1, 2, 3, 3], np.uint8)[np.array(Image.open(path))])
+    write_mask(lone, np.array([4, 1, 2, 3, 3], np.uint8)[np.array(Image.open(lone))])
+    tiny.fit(tmp_path / "run", "Supervised", root)
+    suspects = review_run(RunFolder(tmp_path / "run")).suspects
+    assert suspects and not any("labelled house" in each.reason for each in suspects)
 
 
 def test_the_page_answers_in_order_and_agrees_with_the_runs_scores(tmp_path, trained):
