@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import yaml
 
 from semiseg.acquisition.scoring import PoolScorer
 from semiseg.batch import Example
@@ -16,11 +17,12 @@ from semiseg.workflows.signature import bundled_configs
 from tests import fake_cuda, tiny
 from tests.fake_cuda import CUDA
 
-GPU_CONFIGS = [
-    name
+# Configs that differ only in their data or their schedule take the same step.
+GPU_CONFIGS = {
+    yaml.safe_dump(yaml.safe_load(path.read_text())["model"]): name
     for name, path in bundled_configs().items()
     if "lightning_modules" in path.read_text() and not name.startswith(("cpu/", "quickstart"))
-]
+}.values()
 SMALL = {"batch_size": 2, "unlabeled_batch_size": 2, "crop_size": 64}
 
 
