@@ -71,6 +71,7 @@ def make_app(session: Session, fit_command: str) -> Flask:
             encoded=len(session.learner.candidates),
             images=len(session.images),
             is_encoding=session.is_encoding,
+            is_outdated=session.is_outdated,
             command=fit_command,
         )
 

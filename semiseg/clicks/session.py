@@ -93,6 +93,12 @@ class Session:
             self._shown = (point.path, point.x, point.y)
         return point
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the answers have changed enough for a new fit, which will bring new questions."""
+        changes = self.answers.version - self._fitted_version
+        return changes >= ANSWERS_PER_FIT or self.fitted_classes != self.answers.classes
+
     def work(self) -> bool:
         """Do one slow thing without the lock: learn anew if that is due, or else encode an image.
 
@@ -101,9 +107,7 @@ class Session:
         """
         has_doubled = len(self.learner.candidates) >= max(2, 2 * self._fitted_images)
         has_all = not self._to_encode and len(self.learner.candidates) > self._fitted_images
-        changes = self.answers.version - self._fitted_version
-        is_outdated = changes >= ANSWERS_PER_FIT or self.fitted_classes != self.answers.classes
-        if has_doubled or has_all or (self._fitted_images and is_outdated):
+        if has_doubled or has_all or (self._fitted_images and self.is_outdated):
             self.refit()
         elif self._to_encode:
             self._to_encode.popleft()()

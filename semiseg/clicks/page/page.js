@@ -44,7 +44,8 @@ async function request(url, body) {
 const point = () => picked ?? (mode === "review" ? reviewed[position] : state.questions[0]);
 
 function closeUrl({ image, x, y, width, height }) {
-  const reach = Math.round((Math.sqrt(width * height) / 12) * 1.6 ** -zoom);
+  // Closer than 32 pixels, a small image is only a blur.
+  const reach = Math.round(Math.max(32, Math.sqrt(width * height) / 12) * 1.6 ** -zoom);
   return `/images/${image}/close/${x}/${y}/${Math.min(4096, Math.max(6, reach))}?${VISIT}`;
 }
 
@@ -163,6 +164,7 @@ function renderProgress() {
 
 function promptFor(shown) {
   if (!shown && mode === "review") return "There is no answer to review yet.";
+  if (!shown && state.has_model && state.is_outdated) return "Choosing the next points…";
   if (!shown) return state.is_encoding || !state.answers ? "Looking at the images…" : "No point is left to ask about. Browse to add your own.";
   if (!state.classes.length) return "What is at the point? Add it as your first class (N).";
   if (shown.name === undefined && mode === "browse") return "Click a spot that is wrong, and press its class's key.";
