@@ -18,7 +18,7 @@ from scale import measure
 from speed import time_tables
 
 PARTS = ("mosaic", "commands", "runtimes")
-IMAGES = {"teacher": 100, "student": 1000}
+IMAGES = {"teacher": 30, "student": 1000}
 MOSAIC_SIDE = 20_000
 TIMED_SECONDS = 5
 Runtime = Callable[[np.ndarray], np.ndarray]
