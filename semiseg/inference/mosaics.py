@@ -26,7 +26,9 @@ from semiseg.io.predicted import NOTE, add_to_list, raster_digest
 from semiseg.model import Model
 
 BLOCK = 256
-GDAL_CACHE_MB = 256
+TILE_CACHE_BYTES = 2**23
+STRIP_CACHE_BYTES = 2**28
+"""Every window of a row needs the same strips, which must not be decoded again for each."""
 OVERLAY_SIDE = 2048
 
 
@@ -36,10 +38,11 @@ def open_raster(path: Path) -> Iterator[DatasetReader]:
     try:
         with (
             warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
-            rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_MB),
             rasterio.open(path, driver="GTiff") as raster,
         ):
-            yield raster
+            has_strips = raster.block_shapes[0][1] == raster.width
+            with rasterio.Env(GDAL_CACHEMAX=STRIP_CACHE_BYTES if has_strips else TILE_CACHE_BYTES):
+                yield raster
     except RasterioError as error:
         raise UserError(f"Cannot work on {path}: {error.__cause__ or error}") from error
 
