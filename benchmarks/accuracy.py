@@ -51,6 +51,7 @@ def main() -> None:
                 for marker, table in tables().items():
                     print(f"{marker}\n\n{table}\n", flush=True)
                     replace_table(options.page, marker, table)
+        runner.finish()
     finally:
         runner.stop()
 

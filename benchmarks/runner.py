@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +91,7 @@ class Runner:
         self.matching = matching
         self._results = self._read_record()
         self._threads = ThreadPoolExecutor(max(1, jobs))
+        self._queued: list[Future[Any]] = []
         self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
         tune_process()
         # Importing takes as long as a short run, so it is done once.
@@ -97,7 +99,14 @@ class Runner:
         self._processes.set_forkserver_preload(["semiseg.workflows.fit", "semiseg.workflows.select"])
 
     def later(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
-        return self._threads.submit(function, *args)
+        self._queued.append(self._threads.submit(function, *args))
+        return self._queued[-1]
+
+    def finish(self) -> None:
+        """Wait also for the runs whose study has gaps, and so has made no table."""
+        for run in self._queued:
+            with suppress(NotMeasured):
+                run.result()
 
     def stop(self) -> None:
         self._threads.shutdown(cancel_futures=True)
