@@ -1,7 +1,7 @@
 """The experiments of docs/results.md. Each study queues its runs, and returns what makes its tables."""
 
 from studies.choosing_labels import first_labels, rounds
-from studies.clicks import click_budgets, click_curve, clicks, point_strategies
+from studies.clicks import click_budgets, click_curve, clicks, point_strategies, wrong_clicks
 from studies.default_recipe import cost, headline, robustness, second_network
 from studies.deployment import students, suspects
 from studies.less_arithmetic import less_arithmetic
@@ -20,6 +20,7 @@ IN_ORDER = (
     point_strategies,
     clicks,
     click_budgets,
+    wrong_clicks,
     click_curve,
     trainable_networks,
     rounds,

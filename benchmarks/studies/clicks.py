@@ -68,22 +68,27 @@ def clicks(bench: Bench) -> Tables:
 
 
 def click_budgets(bench: Bench) -> Tables:
-    """CamVid with twice the clicks, and with wrong answers."""
-    usual = _on_clicks(bench, "clicks", "camvid", CLICKS)
-    variants = {
-        f"{CLICKS:,} clicks": usual,
-        f"{2 * CLICKS:,} clicks": _on_clicks(bench, "clicks", "camvid", 2 * CLICKS),
-        f"{CLICKS:,} clicks, {ERROR_RATE:.0%} of them wrong": _on_clicks(
-            bench, "wrong_clicks", "camvid", CLICKS, f"--error_rate={ERROR_RATE}"
-        ),
-    }
+    """CamVid with twice the clicks."""
+    usual, doubled = (_on_clicks(bench, "clicks", "camvid", count) for count in (CLICKS, 2 * CLICKS))
 
     def tables() -> dict[str, str]:
         rows = [
-            [title, cell(runs), "" if runs is usual else gain(runs, usual)]
-            for title, runs in variants.items()
+            [f"{CLICKS:,} clicks", cell(usual), ""],
+            [f"{2 * CLICKS:,} clicks", cell(doubled), gain(doubled, usual)],
         ]
-        return {"click_budgets": markdown(["CamVid", "Test mIoU", f"Against {CLICKS:,} clicks"], rows)}
+        return {"click_budgets": markdown(["CamVid", "Test mIoU", "Gain"], rows)}
+
+    return tables
+
+
+def wrong_clicks(bench: Bench) -> Tables:
+    """CamVid with some wrong answers."""
+    usual = _on_clicks(bench, "clicks", "camvid", CLICKS)
+    wrong = _on_clicks(bench, "wrong_clicks", "camvid", CLICKS, f"--error_rate={ERROR_RATE}")
+
+    def tables() -> dict[str, str]:
+        row = [f"{CLICKS:,} clicks, {ERROR_RATE:.0%} of them wrong", cell(wrong), gain(wrong, usual)]
+        return {"wrong_clicks": markdown(["CamVid", "Test mIoU", "Against right answers"], [row])}
 
     return tables
 

@@ -9,13 +9,14 @@ from semiseg import IGNORE
 from semiseg.batch import WholeImage
 from semiseg.io.cache import MemoryCache
 from semiseg.networks import Network
-from semiseg.training.linear_probe import LinearProbe, ProbeExamples, Whitening, tokens_of
+from semiseg.training.kernel_probe import KernelProbe
+from semiseg.training.linear_probe import ProbeExamples, Whitening, tokens_of
 
 MEMORY_GB = 1
 
 
 class LabelSpreading:
-    """A linear probe learns every label, and fills the unlabelled pixels of partly labelled images.
+    """A probe learns every label, and fills the unlabelled pixels of partly labelled images.
 
     Args:
         network: Gives the frozen encoder.
@@ -33,7 +34,7 @@ class LabelSpreading:
             sample = torch.cat(examples.any_tokens)
             self.whitening = Whitening.fit(sample)
             features = self.whitening(torch.cat(examples.tokens))
-            self.probe = LinearProbe.fit(features, torch.cat(examples.labels), classes)
+            self.probe = KernelProbe.fit(features, torch.cat(examples.labels), classes)
             predicted = self.probe(self.whitening(sample)).argmax(1)
         self.class_pixels = predicted.bincount(minlength=classes).tolist()
         """How common the classes are. The labels cannot say, since points are chosen for being unusual."""

@@ -98,13 +98,18 @@ class LinearProbe:
     bias: Tensor  # [C]
 
     @classmethod
-    def fit(cls, features: Tensor, labels: Tensor, classes: int) -> Self:
-        """Learn from features [N, width] and labels [N]. A class without a label is never predicted."""
+    def fit(cls, features: Tensor, labels: Tensor, classes: int, rare_margin: float = 0.0) -> Self:
+        """Learn from features [N, width] and labels [N]. A class without a label is never predicted.
+
+        In training, `rare_margin` times the log of each class's count is added to its logit, so that rarer
+        classes learn wider margins (logit adjustment; Menon et al., 2021).
+        """
         with torch.inference_mode(False), torch.enable_grad():
             features, labels = features.clone(), labels.clone()
             counts = labels.bincount(minlength=classes)
             absent = torch.where(counts > 0, 0.0, -30.0)
             class_weights = 1 / counts.clamp(min=1)
+            offsets = absent + rare_margin * counts.clamp(min=1).log()
             weights = torch.zeros(features.shape[1], classes, requires_grad=True)
             bias = torch.zeros(classes, requires_grad=True)
             optimiser = torch.optim.LBFGS(
@@ -113,7 +118,7 @@ class LinearProbe:
 
             def closure() -> Tensor:
                 optimiser.zero_grad()
-                loss = F.cross_entropy(features @ weights + bias + absent, labels, weight=class_weights)
+                loss = F.cross_entropy(features @ weights + bias + offsets, labels, weight=class_weights)
                 loss = loss + WEIGHT_DECAY * weights.square().sum() / (2 * len(labels))
                 loss.backward()
                 return loss

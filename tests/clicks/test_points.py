@@ -5,6 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -17,7 +19,9 @@ from semiseg.errors import UserError
 from semiseg.networks import LightViT
 from semiseg.runs.folder import RunFolder
 from semiseg.runs.pool import Pool
+from semiseg.training.kernel_probe import KernelProbe
 from semiseg.training.label_spreading import LabelSpreading
+from semiseg.training.linear_probe import LinearProbe
 from tests import tiny
 from tests.datasets.trees import check, masks_of, ordinary, write
 
@@ -132,6 +136,20 @@ def test_spreading_fills_a_mask_from_the_points_and_keeps_them(tmp_path, answere
     assert all((mask == tile.mask)[tile.mask != 255].all() for mask, tile in zip(filled, tiles, strict=True))
     pairs = zip(filled, data.catalog.labeled, strict=True)
     assert np.mean([mask[0].numpy() == truth[sample.path] for mask, sample in pairs]) > 0.7
+
+
+def test_the_kernel_probe_learns_what_no_line_separates_and_keeps_a_rare_class(monkeypatch):
+    monkeypatch.setattr("semiseg.training.kernel_probe.MOST_FITTED", 800)
+    features = F.normalize(torch.randn(3000, 3, generator=torch.Generator().manual_seed(0)), dim=1)
+    truth = (features[:, 0] * features[:, 1] > 0).long().masked_fill(features[:, 2] > 0.98, 2)
+    line, kernel = (kind.fit(features[:2000], truth[:2000], classes=4) for kind in (LinearProbe, KernelProbe))
+    truth, by_line, by_kernel = (
+        truth[2000:],
+        line(features[2000:]).argmax(1),
+        kernel(features[2000:]).argmax(1),
+    )
+    assert (by_line == truth).float().mean() < 0.65 and (by_kernel == truth).float().mean() > 0.85
+    assert (by_kernel[truth == 2] == 2).all() and 3 not in by_kernel
 
 
 @pytest.mark.parametrize("strategy", ["revival", "cdal_cs", "random"])
