@@ -3,13 +3,13 @@
 import logging
 import shlex
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
 from semiseg.acquisition import Strategy
 from semiseg.acquisition.registry import make_strategy
-from semiseg.acquisition.strategies import Coverage
+from semiseg.acquisition.strategies import Coverage, Revival
 from semiseg.clicks.server import serve
 from semiseg.clicks.session import Session
 from semiseg.clicks.simulation import simulate_answers
@@ -32,6 +32,8 @@ from semiseg.runtime.seeding import seed_generators
 from semiseg.workflows.signature import NO_SETTINGS, PathLike, default_recipe, workflow
 
 CACHE_GB = 16
+REVIVAL_POINTS = 8000
+"""On a larger graph, a CPU takes longer to choose the questions than a person takes to answer them."""
 log = logging.getLogger(__name__)
 
 
@@ -84,6 +86,8 @@ def label(
     chooser, run = make_strategy(strategy, options, has_model=True), RunFolder(run_dir)
     if isinstance(chooser, Coverage):
         raise UserError("coverage, which auto stands for, chooses whole images. Leave --strategy out.")
+    if isinstance(chooser, Revival) and "max_pool" not in (options or {}):
+        chooser = replace(chooser, max_pool=REVIVAL_POINTS)
     source = ScaledSource(**{"working_size": read_settings(default_recipe())["data"]["working_size"], **data})
     with run.claim():
         seed_generators(seed_everything)

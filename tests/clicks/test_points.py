@@ -143,11 +143,8 @@ def test_the_kernel_probe_learns_what_no_line_separates_and_keeps_a_rare_class(m
     features = F.normalize(torch.randn(3000, 3, generator=torch.Generator().manual_seed(0)), dim=1)
     truth = (features[:, 0] * features[:, 1] > 0).long().masked_fill(features[:, 2] > 0.98, 2)
     line, kernel = (kind.fit(features[:2000], truth[:2000], classes=4) for kind in (LinearProbe, KernelProbe))
-    truth, by_line, by_kernel = (
-        truth[2000:],
-        line(features[2000:]).argmax(1),
-        kernel(features[2000:]).argmax(1),
-    )
+    features, truth = features[2000:], truth[2000:]
+    by_line, by_kernel = line(features).argmax(1), kernel(features).argmax(1)
     assert (by_line == truth).float().mean() < 0.65 and (by_kernel == truth).float().mean() > 0.85
     assert (by_kernel[truth == 2] == 2).all() and 3 not in by_kernel
 
