@@ -93,11 +93,7 @@ class Checkpoints(Checkpoint):
         self._saved_at = time.monotonic()
         # Lightning's own agreement on SIGTERM has nothing left to do, and waits for the device in every step.
         vars(trainer.fit_loop.epoch_loop)["_broadcast_sigterm_tensor"] = lambda: None
-        # These replace Lightning's handlers, which stop one rank alone or save in the middle of a step.
-        # Lightning restores the earlier ones when the fit ends.
-        if threading.current_thread() is threading.main_thread():
-            for number in STOP_SIGNALS:
-                signal.signal(number, self._note_signal)
+        self._listen_for_signals()
 
     def on_train_batch_end(
         self,
@@ -108,6 +104,7 @@ class Checkpoints(Checkpoint):
         batch_idx: int,
     ) -> None:
         """After a whole step, save if it is time to or a signal has come."""
+        self._listen_for_signals()  # Compiling a GPU kernel installs handlers that swallow SIGUSR1.
         batches_done, accumulation = batch_idx + 1, trainer.accumulate_grad_batches
         if batches_done % accumulation:
             return
@@ -143,6 +140,13 @@ class Checkpoints(Checkpoint):
         method = cast(Method, trainer.lightning_module)
         kept = method.validated if len(method.validated) < len(method.teachers) else None
         trainer.save_checkpoint(self.run.best, weights_only=True, storage_options=kept)
+
+    def _listen_for_signals(self) -> None:
+        # These replace Lightning's handlers, which stop one rank alone or save in the middle of a step.
+        # Lightning restores the earlier ones when the fit ends.
+        if threading.current_thread() is threading.main_thread():
+            for number in STOP_SIGNALS:
+                signal.signal(number, self._note_signal)
 
     def _note_signal(self, number: int, frame: object) -> None:
         is_second_ctrl_c = number == signal.SIGINT and self._received_signal == signal.SIGINT
