@@ -56,6 +56,18 @@ def test_a_signalled_run_saves_and_goes_on_to_the_same_bits(
     assert histories[0]["val/miou"] == histories[1]["val/miou"] and [*histories[0]["val/miou"]] == [3, 6, 7]
 
 
+def test_a_signal_stops_the_run_after_a_library_has_taken_the_handler(tmp_path, scenes, monkeypatch):
+    def take_and_later_signal(self, trainer, module, batch, index):
+        if index == 0:
+            signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        if index == 1:
+            os.kill(os.getpid(), signal.SIGUSR1)
+
+    monkeypatch.setattr(pl.Callback, "on_train_batch_start", take_and_later_signal)
+    with pytest.raises(SystemExit, match=str(128 + signal.SIGUSR1)):
+        tiny.fit(tmp_path / "run", "Supervised", scenes)
+
+
 @pytest.mark.parametrize("trial", range(KILLS))
 def test_sigkill_at_a_random_moment(tmp_path, scenes, trial):
     name = [*tiny.METHODS][(trial + 4) % len(tiny.METHODS)]
