@@ -116,10 +116,14 @@ def _windows(size: tuple[int, int], side: float, margin: float) -> list[tuple[Wi
     """Cover an image with whole blocks. Return each part that is kept, with the wider one to read."""
     whole, reach = Window(0, 0, size[1], size[0]), round(margin)
     step = max(size) if max(size) <= side else max(1, int(side - 2 * reach) // BLOCK) * BLOCK
+    # Windows at an edge move inward, as each further shape would take more memory.
+    height, width = (min(length, step + 2 * reach) for length in size)
     windows = []
     for top, left in product(*(range(0, length, step) for length in size)):
-        wider = Window(left - reach, top - reach, step + 2 * reach, step + 2 * reach)
-        windows.append((Window(left, top, step, step).intersection(whole), wider.intersection(whole)))
+        read_top = min(max(0, top - reach), size[0] - height)
+        read_left = min(max(0, left - reach), size[1] - width)
+        kept = Window(left, top, step, step).intersection(whole)
+        windows.append((kept, Window(read_left, read_top, width, height)))
     return windows
 
 

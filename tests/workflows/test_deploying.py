@@ -10,11 +10,13 @@ import pytest
 import rasterio
 import tifffile
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from pycocotools import mask as coco_mask
 
 import semiseg
-from semiseg.inference import polygons
+from semiseg.inference import mosaics, polygons
 from semiseg.io.images import read_image
 from semiseg.io.pictures import write_mask
 from tests import tiny
@@ -87,6 +89,24 @@ def test_a_geotiff_past_the_pixel_limit_gives_a_geotiff_on_its_grid(tmp_path, be
     monkeypatch.delenv("SEMISEG_MAX_PIXELS")
     shutil.copytree(tmp_path / "out", tmp_path / "in/masks", ignore=shutil.ignore_patterns(".*"))
     assert (check(tmp_path / "in").labeled, check(tmp_path / "in").unlabeled) == (0, 1)
+
+
+@given(st.tuples(st.integers(1, 3000), st.integers(1, 3000)), st.floats(200, 2000), st.floats(0, 150))
+def test_a_mosaics_windows_have_one_shape_and_keep_each_pixel_once(size, side, margin):
+    times_kept, shapes = np.zeros(size, np.uint8), set()
+    for kept, read in mosaics._windows(size, side, margin):
+        times_kept[kept.toslices()] += 1
+        shapes.add((read.height, read.width))
+        for (start, stop), (first, last), length in zip(kept.toranges(), read.toranges(), size, strict=True):
+            assert 0 <= first <= max(0, start - round(margin))
+            assert min(length, stop + round(margin)) <= last <= length
+    assert (times_kept == 1).all() and len(shapes) == 1
+
+
+def test_the_strips_of_a_row_of_windows_stay_decoded(tmp_path):
+    tifffile.imwrite(tmp_path / "strips.tif", np.zeros((8, 8, 3), np.uint8))
+    with mosaics.open_raster(tmp_path / "strips.tif"):
+        assert rasterio.env.get_gdal_config("GDAL_CACHEMAX") >= 1024 * 50_000 * 3
 
 
 def test_coco_polygons_fill_to_the_mask_and_are_no_labels(tmp_path):
