@@ -107,6 +107,8 @@ def fit(
         run.train(DEVICE)
     pool_images = (run.data.unlabeled_batch_size or run.data.batch_size) * bool(run.method.views.strong)
     speed = stopwatch.phases.summary(run.data.batch_size + pool_images, steps[0])
+    if run.method.compile_mode == "reduce-overhead":
+        return speed  # What CUDA graphs hold does not count as allocated.
     return speed | {"GB": stopwatch.memory.peak()}
 
 

@@ -116,6 +116,8 @@ def print_table(title: str, rows: list[tuple[str, Future[dict[str, float]]]]) ->
         line = f"{name:18}{result['per second']:10.2f}{result['per second'] / first['per second']:7.2f}"
         if "GB" in result:
             line += f"{result['GB']:7.2f}{result['GB'] / max(first['GB'], 1e-9):7.2f}"
+        else:
+            line += " " * 14
         print(line, *(f"{result[phase]:9.0%}" for phase in PHASES if phase in result), flush=True)
 
 
